@@ -1,0 +1,65 @@
+"""Decoding and resizing. Training and inference both call these, so they cannot drift apart."""
+
+import io
+
+import numpy as np
+from etils import epath
+from jaxtyping import UInt8
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from input_pipeline.errors import InputError
+from input_pipeline.records import Record
+
+MAX_PIXELS = 170_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")  # leaves out EPS, which runs Ghostscript
+
+
+class UnreadableImage(InputError):
+    """The file is missing or is no image. A failing disk or network raises OSError, and is never skipped."""
+
+
+def read_image_file(image: str | bytes) -> bytes:
+    if isinstance(image, bytes):
+        return image
+    try:
+        return epath.Path(image).read_bytes()
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise UnreadableImage(f"{image}: {error.strerror or 'No such file'}") from error
+
+
+def decode_image(content: bytes, name: str, apply_exif: bool) -> Image.Image:
+    """An 8-bit RGB image, with anything transparent laid over white."""
+    try:
+        image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels")
+        image.load()
+        if apply_exif:
+            ImageOps.exif_transpose(image, in_place=True)
+        return _to_rgb(image)
+    except UnidentifiedImageError as error:
+        raise UnreadableImage(f"{name}: {'not an image' if content else 'the file is empty'}") from error
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise UnreadableImage(f"{name}: {error}") from error
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit values to 255, not scale them
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def open_image(record: Record) -> Image.Image:
+    name = record.image if isinstance(record.image, str) else f"image {record.image_id}"
+    return decode_image(read_image_file(record.image), name, record.apply_exif)
+
+
+def resize(image: Image.Image, size: int) -> UInt8[np.ndarray, "size size 3"]:
+    """Squashes to a square with no crop, as SigLIP was trained, so normalised boxes stay valid."""
+    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+
+
+def load_pixels(record: Record, size: int) -> UInt8[np.ndarray, "size size 3"]:
+    return resize(open_image(record), size)

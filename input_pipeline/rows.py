@@ -1,0 +1,41 @@
+"""The training data as a pure function from a position in the run to a row."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from input_pipeline.errors import InputError
+from input_pipeline.images import UnreadableImage
+from input_pipeline.order import DataOrder
+from input_pipeline.packing import Packer, Row
+from input_pipeline.records import Record
+from input_pipeline.sources.base import Source
+
+_MAX_ATTEMPTS = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingRows:
+    sources: Sequence[Source]
+    order: DataOrder
+    packer: Packer
+    load_image: Callable[[Record], np.ndarray]  # pixels, or cached features
+
+    def __call__(self, position: int) -> Row[np.ndarray]:
+        """A record that cannot be used is counted, and one drawn from the same source takes its row."""
+        rng = np.random.default_rng([self.order.seed, position])
+        source_number, index = self.order.locate(position)
+        source = self.sources[source_number]
+        for _ in range(_MAX_ATTEMPTS):
+            record = source[index]
+            try:
+                row = self.packer.pack(record, self.load_image(record), rng)
+                if row is not None:
+                    return row
+                cause, item = "image with no usable region", f"image {record.image_id}"
+            except UnreadableImage as error:
+                cause, item = "unreadable image", str(error)
+            self.packer.skips.add(cause, item)
+            index = int(rng.integers(len(source)))
+        raise InputError(f"{source.name}: found nothing to train on in {_MAX_ATTEMPTS} tries. Last: {cause}, {item}.")

@@ -1,0 +1,42 @@
+"""A count of what was left out of the data, by cause."""
+
+import logging
+import threading
+from collections import Counter, defaultdict
+from typing import Any
+
+logger = logging.getLogger(__name__)
+
+_EXAMPLES_KEPT = 5
+_IDENTITIES_KEPT = 100_000  # bounds memory; past it, a record met again in a later epoch is counted again
+
+
+class SkipReport:
+    """Counts each skipped item once, however many epochs meet it. Safe to share between threads."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._examples: dict[str, list[str]] = defaultdict(list)
+        self._seen: set[tuple[str, str]] = set()
+        self._lock = threading.Lock()
+
+    def add(self, cause: str, item: str) -> None:
+        with self._lock:
+            if (cause, item) in self._seen:
+                return
+            if len(self._seen) < _IDENTITIES_KEPT:
+                self._seen.add((cause, item))
+            self.counts[cause] += 1
+            if len(self._examples[cause]) < _EXAMPLES_KEPT:
+                self._examples[cause].append(item)
+
+    def as_dict(self) -> dict[str, dict[str, Any]]:
+        with self._lock:
+            return {
+                cause: {"count": count, "examples": list(self._examples[cause])}
+                for cause, count in sorted(self.counts.items())
+            }
+
+    def log(self) -> None:
+        for cause, entry in self.as_dict().items():
+            logger.warning("Skipped %s: %s, such as %s", f"{entry['count']:,}", cause, entry["examples"][0])

@@ -1,0 +1,1 @@
+"""One reader per dataset format, all yielding the same record."""

@@ -1,0 +1,27 @@
+"""Opens a source by its kind."""
+
+import importlib
+import logging
+
+from input_pipeline.errors import unknown_name
+from input_pipeline.skips import SkipReport
+from input_pipeline.sources.base import Source, SourceConfig
+
+logger = logging.getLogger(__name__)
+
+# Imported on use, since the TFDS reader brings TensorFlow with it.
+READERS = {
+    "coco": ("coco", "read_coco"),
+    "grit": ("coco", "read_grit"),
+    "scenes": ("scenes", "DrawnScenes"),
+    "tfds": ("tfds", "read_tfds"),
+}
+
+
+def open_source(config: SourceConfig, skips: SkipReport) -> Source:
+    if config.kind not in READERS:
+        raise unknown_name("source kind", config.kind, READERS)
+    module, reader = READERS[config.kind]
+    source: Source = getattr(importlib.import_module(f"{__package__}.{module}"), reader)(config, skips)
+    logger.info("Read %s: %s images", source.name, f"{len(source):,}")
+    return source

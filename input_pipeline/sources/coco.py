@@ -1,0 +1,123 @@
+"""COCO instances and captions, GRiT-style regions and anonymous captions, joined by image."""
+
+import collections
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from etils import epath
+
+from input_pipeline import boxes as box_ops
+from input_pipeline.errors import InputError
+from input_pipeline.files import as_path, existing_folder
+from input_pipeline.records import Record, Style, clean_record
+from input_pipeline.skips import SkipReport
+from input_pipeline.sources.base import InMemorySource, Source, SourceConfig
+from input_pipeline.sources.coco_file import ImageEntry, read_coco_file
+
+
+class FileKind(NamedTuple):
+    style: Style
+    required: tuple[str, ...]
+
+
+FILE_KINDS = {
+    "instances": FileKind(Style.LABEL, ("bbox", "category_id")),
+    "captions": FileKind(Style.CAPTION, ("caption",)),
+    "regions": FileKind(Style.CAPTION, ("bbox", "caption")),
+    "anonymous": FileKind(Style.ANONYMOUS, ("caption",)),
+}
+
+
+class _Region(NamedTuple):
+    xywh: tuple[float, ...]  # normalised
+    text: str
+    style: Style
+
+
+def read_coco(config: SourceConfig, skips: SkipReport) -> Source:
+    """Reads whichever of `annotations/{instances,captions,regions,anonymous}_SPLIT.json` the folder has."""
+    if not config.path:
+        raise InputError("No COCO folder was given. Name one, as in --config coco_small:data_dir=/data/coco")
+    root = existing_folder(config.path, "COCO folder")
+    split = f"{config.split}2017" if config.split in ("train", "val") else config.split
+    paths = {kind: root / "annotations" / f"{kind}_{split}.json" for kind in FILE_KINDS}
+    present = {path: FILE_KINDS[kind] for kind, path in paths.items() if path.exists()}
+    if not present:
+        names = ", ".join(path.name for path in paths.values())
+        raise InputError(f"{root / 'annotations'}: holds none of {names}.")
+    return _read_files(present, existing_folder(config.images or root / split, "image folder"), config, skips)
+
+
+def read_grit(config: SourceConfig, skips: SkipReport) -> Source:
+    """Reads one file in COCO's layout whose annotations carry a `caption` in place of a category."""
+    path = as_path(config.path)
+    images = existing_folder(config.images or path.parent, "image folder")
+    return _read_files({path: FILE_KINDS["regions"]}, images, config, skips)
+
+
+def _read_files(
+    files: dict[epath.Path, FileKind], images: epath.Path, config: SourceConfig, skips: SkipReport
+) -> Source:
+    joined = _JoinedFiles(skips)
+    for path, kind in files.items():
+        joined.add(path, kind)
+    name = str(next(iter(files))) + (f" and {len(files) - 1} beside it" if len(files) > 1 else "")
+    return InMemorySource(name, joined.records(images, config.max_images), joined.class_names)
+
+
+@dataclasses.dataclass
+class _JoinedFiles:
+    skips: SkipReport
+    class_names: list[str] = dataclasses.field(default_factory=list)
+    file_names: dict[int | str, str] = dataclasses.field(default_factory=dict)
+    regions: dict[int | str, list[_Region]] = dataclasses.field(default_factory=lambda: collections.defaultdict(list))
+
+    def add(self, path: epath.Path, kind: FileKind) -> None:
+        file = read_coco_file(path, kind.required)
+        images = {image["id"]: image for image in file.images}
+        for image in file.images:
+            known = self.file_names.setdefault(image["id"], image["file_name"])
+            if known != image["file_name"]:
+                raise InputError(f"{path}: image id {image['id']} names both {known} and {image['file_name']}.")
+        names = {category["id"]: category["name"].strip() for category in file.categories}
+        if kind.style == Style.LABEL:
+            self.class_names = list(dict.fromkeys(names.values()))
+
+        for index, annotation in enumerate(file.annotations):
+            image_id = annotation["image_id"]
+            text = names.get(annotation["category_id"]) if kind.style == Style.LABEL else annotation["caption"] or ""
+            if image_id not in images:
+                self.skips.add("annotation of an unlisted image", f"{path.name}, annotations[{index}]")
+            elif text is None:
+                self.skips.add("annotation of an unlisted category", f"{path.name}, annotations[{index}]")
+            elif annotation.get("iscrowd"):
+                self.skips.add("crowd box", f"{path.name}, annotations[{index}]")
+            else:
+                xywh = _normalise(annotation["bbox"], images[image_id]) if "bbox" in annotation else box_ops.WHOLE_IMAGE
+                self.regions[image_id].append(_Region(xywh, text, kind.style))
+
+    def records(self, image_folder: epath.Path, max_images: int) -> list[Record]:
+        records: list[Record] = []
+        for image_id in sorted(self.file_names, key=lambda image_id: (isinstance(image_id, str), image_id)):
+            regions = self.regions[image_id]
+            record = clean_record(
+                str(image_id),
+                str(image_folder / self.file_names[image_id].replace("\\", "/")),
+                box_ops.from_xywh(np.array([region.xywh for region in regions])),
+                [region.text for region in regions],
+                [region.style for region in regions],
+                self.skips,
+            )
+            if not record.texts:
+                self.skips.add("image with no usable region", f"image {image_id}")
+                continue
+            records.append(record)
+            if len(records) == max_images:
+                break
+        return records
+
+
+def _normalise(xywh: tuple[float, ...], image: ImageEntry) -> tuple[float, ...]:
+    x, y, width, height = xywh
+    return x / image["width"], y / image["height"], width / image["width"], height / image["height"]

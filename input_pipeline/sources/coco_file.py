@@ -1,0 +1,65 @@
+"""Parses and checks one annotation file in COCO's layout."""
+
+import dataclasses
+from typing import Annotated, Any, NotRequired
+
+import pydantic
+from etils import epath
+from typing_extensions import TypedDict
+
+from input_pipeline.errors import InputError
+from input_pipeline.files import read_json
+
+# 139, 139.0 and "139" are one id.
+Id = Annotated[int | str, pydantic.Field(union_mode="left_to_right")]
+Size = Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)]
+
+
+class ImageEntry(TypedDict):
+    id: Id
+    file_name: str
+    width: Size
+    height: Size
+
+
+class Annotation(TypedDict):
+    image_id: Id
+    bbox: NotRequired[tuple[float, float, float, float]]  # x, y, width, height in pixels
+    caption: NotRequired[str | None]
+    category_id: NotRequired[Id]
+    iscrowd: NotRequired[bool | None]
+
+
+class Category(TypedDict):
+    id: Id
+    name: str
+
+
+@dataclasses.dataclass(frozen=True)
+class CocoFile:
+    images: list[ImageEntry]
+    annotations: list[Annotation]
+    categories: list[Category] = dataclasses.field(default_factory=list)
+
+
+def _without_masks(entry: dict[str, Any]) -> dict[str, Any]:
+    entry.pop("segmentation", None)  # most of a stock instances file, and gigabytes as Python floats
+    return entry
+
+
+def read_coco_file(path: epath.Path, required: tuple[str, ...]) -> CocoFile:
+    """`required` names the keys that every annotation must have."""
+    content = read_json(path, _without_masks)
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: not in COCO's layout: expected an object with 'images' and 'annotations'.")
+    try:
+        file = pydantic.TypeAdapter(CocoFile).validate_python(content)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
+        raise InputError(f"{path}: not in COCO's layout: {place}: {first['msg']}.") from error
+    for index, annotation in enumerate(file.annotations):
+        for key in required:
+            if key not in annotation:
+                raise InputError(f"{path}: annotations[{index}] has no '{key}'.")
+    return file
