@@ -1,0 +1,1 @@
+"""Flax Linen modules: one transformer block, and the towers built from it."""

@@ -1,0 +1,43 @@
+"""Turns a box and a style into the token that starts a segment."""
+
+import math
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from flexrel_jax.models.layers import dense, embedding
+from input_pipeline.records import Style
+
+
+def overlap_weights(boxes: Float[Array, "*boxes 4"], grid: int) -> Float[Array, "*boxes patches"]:
+    """The share of each box that lies in each patch."""
+    edges = jnp.linspace(0, 1, grid + 1)
+
+    def shares(low: Array, high: Array) -> Array:
+        overlap = jnp.maximum(jnp.minimum(high[..., None], edges[1:]) - jnp.maximum(low[..., None], edges[:-1]), 0)
+        return overlap / jnp.maximum(overlap.sum(-1, keepdims=True), 1e-12)
+
+    columns, rows = shares(boxes[..., 0], boxes[..., 2]), shares(boxes[..., 1], boxes[..., 3])
+    return (rows[..., :, None] * columns[..., None, :]).reshape(*boxes.shape[:-1], grid * grid)
+
+
+class BoxToken(nn.Module):
+    width: int
+    pooled: bool
+    dtype: str
+
+    @nn.compact
+    def __call__(
+        self,
+        boxes: Float[Array, "batch slots 4"],
+        styles: Int[Array, "batch slots"],
+        features: Float[Array, "batch patches features"],
+    ) -> Float[Array, "batch slots width"]:
+        # bfloat16 has 8 bits, too few for a coordinate.
+        token = dense("corners", self.width, (None,), ("width",), "float32")(boxes).astype(self.dtype)
+        token += embedding("styles", len(Style), self.width, None, self.dtype, stddev=1.0)(styles)
+        if self.pooled:
+            weights = overlap_weights(boxes, math.isqrt(features.shape[1])).astype(self.dtype)
+            token += dense("pooled", self.width, ("features",), ("width",), self.dtype)(weights @ features)
+        return token

@@ -1,0 +1,118 @@
+"""What a model is (`ModelConfig`, stored with its weights) and how it is run (`ComputeConfig`)."""
+
+import dataclasses
+from typing import Literal
+
+from input_pipeline import vocabulary
+from input_pipeline.errors import unknown_name
+
+
+def require_positive(config: object, *names: str) -> None:
+    for name in names:
+        if not getattr(config, name) > 0:
+            raise ValueError(f"{name} must be above 0, not {getattr(config, name)}")
+
+
+@dataclasses.dataclass(frozen=True)
+class TowerSize:
+    width: int = 768
+    depth: int = 12
+    heads: int = 12
+    mlp: int = 3072
+
+    def __post_init__(self) -> None:
+        require_positive(self, "width", "depth", "heads", "mlp")
+        if self.width % self.heads:
+            raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
+
+
+# big_vision's names.
+VIT_SIZES = {
+    "mu": TowerSize(32, 1, 2, 128),
+    "Ti": TowerSize(192, 12, 3, 768),
+    "S": TowerSize(384, 12, 6, 1536),
+    "M": TowerSize(512, 12, 8, 2048),
+    "B": TowerSize(768, 12, 12, 3072),
+    "L": TowerSize(1024, 24, 16, 4096),
+    "So400m": TowerSize(1152, 27, 16, 4304),
+    "H": TowerSize(1280, 32, 16, 5120),
+    "g": TowerSize(1408, 40, 16, 6144),
+    "G": TowerSize(1664, 48, 16, 8192),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class EncoderConfig:
+    """A variant such as "So400m/14". A size above 0 replaces the variant's."""
+
+    variant: str = "So400m/14"
+    width: int = 0
+    depth: int = 0
+    heads: int = 0
+    mlp: int = 0
+
+    def __post_init__(self) -> None:
+        name, _, patch = self.variant.partition("/")
+        if name not in VIT_SIZES:
+            raise ValueError(str(unknown_name("ViT size", name, VIT_SIZES)).rstrip("."))
+        if not patch.isdecimal() or int(patch) == 0:
+            raise ValueError(f"variant '{self.variant}' needs a patch size, as in '{name}/16'")
+        _ = self.size
+
+    @property
+    def patch(self) -> int:
+        return int(self.variant.partition("/")[2])
+
+    @property
+    def size(self) -> TowerSize:
+        named = dataclasses.asdict(VIT_SIZES[self.variant.partition("/")[0]])
+        return TowerSize(**{field: getattr(self, field) or value for field, value in named.items()})
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelConfig:
+    image_size: int = 224
+    encoder: EncoderConfig = EncoderConfig()
+    decoder: TowerSize = TowerSize()
+    vocab_size: int = 32_128  # SigLIP's 32,000 pieces and the special tokens, rounded up to a multiple of 128
+    attention: Literal["shared", "literal"] = "shared"
+    box_token: Literal["pooled", "linear"] = "pooled"
+    embedding_size: int = 384
+
+    def __post_init__(self) -> None:
+        require_positive(self, "embedding_size")
+        if self.grid < 1:
+            raise ValueError(f"image_size {self.image_size} is below the patch size, {self.encoder.patch}")
+        if self.vocab_size <= vocabulary.FIRST_PIECE:
+            raise ValueError(f"vocab_size must be above the {vocabulary.FIRST_PIECE} special tokens")
+
+    @property
+    def grid(self) -> int:
+        return self.image_size // self.encoder.patch
+
+    @property
+    def input_size(self) -> int:
+        """Images are resized to whole patches: pixels that no patch covers would make boxes drift."""
+        return self.grid * self.encoder.patch
+
+
+@dataclasses.dataclass(frozen=True)
+class ComputeConfig:
+    """None of these changes the weights' layout, so all may change between runs."""
+
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    attention_kernel: Literal["auto", "xla", "cudnn"] = "auto"
+    scan: bool = True
+    remat: Literal["none", "matmuls", "full"] = "full"  # "matmuls" keeps the weight products and recomputes the rest
+
+    def resolve(self, platform: str, compute_capability: float = 0.0) -> "ComputeConfig":
+        """Replaces each "auto" by the choice for this hardware. cuDNN's attention needs Ampere or later."""
+        dtype, kernel = self.dtype, self.attention_kernel
+        if dtype == "auto":
+            dtype = "float32" if platform == "cpu" else "bfloat16"
+        if kernel == "auto":
+            kernel = "cudnn" if platform == "gpu" and compute_capability >= 8 and dtype == "bfloat16" else "xla"
+        return dataclasses.replace(self, dtype=dtype, attention_kernel=kernel)
+
+
+FLOAT32 = ComputeConfig("float32", "xla", remat="none")

@@ -1,0 +1,34 @@
+"""Linen's basic layers, with logical axes on their float32 weights."""
+
+import flax.linen as nn
+
+from flexrel_jax.models.axes import Axes, named
+
+
+def dense(
+    name: str, features: int | tuple[int, ...], inputs: Axes, outputs: Axes, dtype: str, scale: float = 1.0
+) -> nn.DenseGeneral:
+    """A linear layer from the last `len(inputs)` axes, which starts with `scale` times the usual variance."""
+    initializer = nn.initializers.variance_scaling(scale, "fan_in", "uniform")
+    return nn.DenseGeneral(
+        features,
+        axis=tuple(range(-len(inputs), 0)),
+        kernel_init=named(initializer, *inputs, *outputs),
+        bias_init=named(nn.initializers.zeros, *outputs),
+        dtype=dtype,
+        name=name,
+    )
+
+
+def layer_norm(name: str, dtype: str, epsilon: float = 1e-6) -> nn.LayerNorm:
+    return nn.LayerNorm(
+        epsilon,
+        dtype=dtype,
+        scale_init=named(nn.initializers.ones, "width"),
+        bias_init=named(nn.initializers.zeros, "width"),
+        name=name,
+    )
+
+
+def embedding(name: str, count: int, width: int, axis: str | None, dtype: str, stddev: float = 0.02) -> nn.Embed:
+    return nn.Embed(count, width, dtype, embedding_init=named(nn.initializers.normal(stddev), axis, "width"), name=name)

@@ -1,0 +1,114 @@
+"""The transformer block that every tower reuses, and a stack of them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from flexrel_jax.models.attention import Attention, KeyValues, Mask, Memory
+from flexrel_jax.models.axes import constrain
+from flexrel_jax.models.config import ComputeConfig, TowerSize
+from flexrel_jax.models.layers import dense, layer_norm
+
+# Groups are sequences that cannot see each other, but share their batch entry's prefix.
+Tokens = Float[Array, "batch groups tokens width"]
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu_tanh": jax.nn.gelu,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+}
+_REMAT_POLICIES = {
+    "matmuls": jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
+    "full": jax.checkpoint_policies.nothing_saveable,
+}
+NO_MEMORY = Memory()
+
+
+@dataclasses.dataclass(frozen=True)
+class BlockStyle:
+    """Where published transformers differ. The defaults are big_vision's."""
+
+    activation: str = "gelu_tanh"
+    epsilon: float = 1e-6
+    post_norm: bool = False
+
+
+class Mlp(nn.Module):
+    size: TowerSize
+    dtype: str
+    activation: str = "gelu_tanh"
+
+    @nn.compact
+    def __call__(self, x: Tokens) -> Tokens:
+        hidden = constrain(dense("up", self.size.mlp, ("width",), ("mlp",), self.dtype)(x), "batch", None, None, "mlp")
+        return dense("down", self.size.width, ("mlp",), ("width",), self.dtype)(ACTIVATIONS[self.activation](hidden))
+
+
+class Block(nn.Module):
+    size: TowerSize
+    compute: ComputeConfig
+    style: BlockStyle
+
+    @nn.compact
+    def __call__(self, x: Tokens, mask: Mask | None, memory: Memory) -> tuple[Tokens, KeyValues]:
+        attention = Attention(self.size, self.compute, name="attention")
+        mlp = Mlp(self.size, self.compute.dtype, self.style.activation, name="mlp")
+        attention_norm = layer_norm("attention_norm", self.compute.dtype, self.style.epsilon)
+        mlp_norm = layer_norm("mlp_norm", self.compute.dtype, self.style.epsilon)
+
+        if self.style.post_norm:
+            attended, own = attention(x, x, mask, memory)
+            x = attention_norm(constrain(x + attended, "batch"))
+            return mlp_norm(constrain(x + mlp(x), "batch")), own
+        normed = attention_norm(x)
+        attended, own = attention(normed, normed, mask, memory)
+        x = constrain(x + attended, "batch")
+        return constrain(x + mlp(mlp_norm(x)), "batch"), own
+
+
+class Transformer(nn.Module):
+    """Blocks whose weights are stacked on a leading axis, whether they are scanned or unrolled."""
+
+    size: TowerSize
+    compute: ComputeConfig
+    style: BlockStyle = BlockStyle()
+
+    def setup(self) -> None:
+        self.layers = self.variable("params", "layers", self._init_layers)
+
+    @nn.nowrap
+    def _block(self) -> Block:
+        return Block(self.size, self.compute, self.style, parent=None)
+
+    @nn.nowrap
+    def _init_layers(self) -> Any:
+        x = jnp.zeros((1, 1, 1, self.size.width), self.compute.dtype)
+        keys = jax.random.split(self.make_rng("params"), self.size.depth)
+        layers = jax.vmap(lambda key: self._block().init(key, x, None, NO_MEMORY)["params"])(keys)
+        return nn.meta.add_axis(layers, 0, {nn.PARTITION_NAME: "layers"})
+
+    def __call__(self, x: Tokens, mask: Mask | None = None, memory: Memory = NO_MEMORY) -> tuple[Tokens, KeyValues]:
+        """The last layer's output, and every layer's keys and values. `memory` too has a leading layer axis."""
+
+        def run_layer(x: Tokens, layer: tuple[Any, Memory]) -> Any:
+            weights, layer_memory = layer
+            return self._block().apply({"params": weights}, x, mask, layer_memory)
+
+        if self.compute.remat != "none":
+            policy = _REMAT_POLICIES[self.compute.remat]
+            run_layer = jax.checkpoint(run_layer, policy=policy, prevent_cse=not self.compute.scan)
+        x, layers = constrain(x.astype(self.compute.dtype), "batch"), (self.layers.value, memory)
+        if self.compute.scan:
+            return jax.lax.scan(run_layer, x, layers)
+
+        leaves, structure = jax.tree.flatten(layers)
+        outputs = []
+        for layer in zip(*map(jnp.unstack, leaves), strict=True):
+            x, own = run_layer(x, structure.unflatten(layer))
+            outputs.append(own)
+        return x, jax.tree.map(lambda *parts: jnp.stack(parts), *outputs)

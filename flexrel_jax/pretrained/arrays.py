@@ -1,0 +1,36 @@
+"""Reads a weight file into NumPy arrays. Neither format can hold code."""
+
+import io
+import zipfile
+
+import ml_dtypes  # also registers bfloat16 with NumPy, which safetensors looks up by name
+import numpy as np
+import safetensors
+from etils import epath
+
+from input_pipeline.errors import InputError
+from input_pipeline.files import read_bytes
+
+_SAFETENSORS_FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+
+
+def read_safetensors(path: epath.Path) -> dict[str, np.ndarray]:
+    """The floating-point tensors, as float32. The others are index buffers, not weights."""
+    try:
+        tensors = safetensors.deserialize(read_bytes(path))
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path}: not a safetensors file: {error}.") from error
+    return {
+        name: np.frombuffer(tensor["data"], dtype).reshape(tensor["shape"]).astype(np.float32, copy=False)
+        for name, tensor in tensors
+        if (dtype := _SAFETENSORS_FLOATS.get(tensor["dtype"]))
+    }
+
+
+def read_npz(path: epath.Path) -> dict[str, np.ndarray]:
+    try:
+        arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(read_bytes(path)), allow_pickle=False))
+    except (ValueError, zipfile.BadZipFile, EOFError) as error:
+        raise InputError(f"{path}: not an .npz file of plain arrays: {error}.") from error
+    # NumPy stores bfloat16 as two untyped bytes.
+    return {name: array.view(ml_dtypes.bfloat16) if array.dtype == "V2" else array for name, array in arrays.items()}
