@@ -1,0 +1,52 @@
+"""Evaluate a checkpoint on a config's data and tasks."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from flexrel_jax.cli import config_flags
+
+if TYPE_CHECKING:
+    from flexrel_jax.evaluation.evaluator import Evaluator
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    config_flags.add_config(parser)
+    parser.add_argument("--workdir", metavar="DIR", help="the run to evaluate; results go to DIR/eval")
+    parser.add_argument("--step", type=int, metavar="N", help="a checkpoint other than the latest")
+    parser.add_argument("--model", help="evaluate this model in place of DIR's")
+    parser.add_argument("--output", metavar="FOLDER", help="write the results here in place of DIR/eval")
+    config_flags.add_hosts(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if not (args.workdir or (args.model and args.output)):
+        args.parser.error("give --workdir, or --model and --output")
+
+    from flexrel_jax.runtime import processes
+    from flexrel_jax.runtime.config_files import ConfigFile
+
+    config = ConfigFile(args.config).load(args.overrides)
+    processes.connect(args.coordinator, args.num_processes, args.process_id)
+
+    from flexrel_jax.evaluation.evaluator import Evaluator
+    from flexrel_jax.runtime.workdir import Workdir
+    from input_pipeline.files import as_path
+
+    saved = Workdir(args.model or args.workdir).read_model(args.step)
+    evaluator = Evaluator(config, as_path(args.output) if args.output else Workdir(args.workdir).evaluation)
+    evaluator(saved)
+    if processes.is_lead():
+        print_outcome(evaluator)
+
+
+def print_outcome(evaluator: "Evaluator") -> None:
+    from flexrel_jax.pretrained.text_embedder import STAND_IN
+
+    for task, metrics in evaluator.outcome.results.items():
+        print(f"\n{task}\n  " + "  ".join(f"{name} {value:.3f}" for name, value in metrics.items()))
+        if "caption_similarity" in metrics and evaluator.config.relational.text_model == STAND_IN:
+            print("  (caption_similarity is by hashed words, a stand-in for MiniLM)")
+    print("\nOne held-out box, by the number of words asked for:")
+    for caption in evaluator.outcome.sample_captions:
+        print(f"  {caption}")
+    print(f"\nPicture: {evaluator.output / 'samples.png'}\nResults: {evaluator.output / 'results.json'}")

@@ -1,0 +1,51 @@
+"""Parses the command line, and turns errors that the user can fix into one message."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+import flexrel_jax
+from flexrel_jax.cli.config_flags import parse_overrides
+from flexrel_jax.runtime.environment import prepare_environment
+from input_pipeline.errors import InputError
+
+COMMANDS = ("train", "eval")
+_INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("flexrel", description="Region captions of any length, and relational similarity.")
+    parser.add_argument("--version", action="version", version=f"flexrel {flexrel_jax.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = importlib.import_module(f"{__package__}.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run, parser=command)
+    return parser
+
+
+def _log_to_stderr() -> None:
+    for package in ("flexrel_jax", "input_pipeline"):
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [logging.StreamHandler()], False
+        logger.setLevel(logging.INFO)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args, rest = build_parser().parse_known_args(argv)
+    args.overrides = parse_overrides(rest, args)
+    prepare_environment()
+    _log_to_stderr()
+    try:
+        return args.run(args) or 0
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+    except OSError as error:
+        print(f"error: {f'{error.filename}: {error.strerror}' if error.filename else error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return _INTERRUPTED
+    return 1

@@ -1,0 +1,47 @@
+"""Train a model, or resume a run, then evaluate it."""
+
+import argparse
+import shlex
+import sys
+
+from flexrel_jax.cli import config_flags
+from flexrel_jax.cli.eval import print_outcome
+
+TERMINATED = 143  # as a shell reports SIGTERM, so that schedulers do not take the run for finished
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    config_flags.add_config(parser)
+    parser.add_argument("--workdir", required=True, metavar="DIR", help="where the run is kept; local or gs://")
+    parser.add_argument(
+        "--profile", action="store_true", help="capture a profiler trace of five steps in DIR/tensorboard"
+    )
+    config_flags.add_hosts(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from flexrel_jax.runtime import processes
+    from flexrel_jax.runtime.config_files import ConfigFile
+
+    config = ConfigFile(args.config).load(args.overrides)
+    processes.connect(args.coordinator, args.num_processes, args.process_id)
+
+    from flexrel_jax.evaluation.evaluator import Evaluator
+    from flexrel_jax.runtime.workdir import Workdir
+    from flexrel_jax.training.loop import Trainer
+
+    workdir = Workdir(args.workdir)
+    trainer = Trainer(config, workdir)
+    evaluator = Evaluator(config, workdir.evaluation) if config.eval.tasks else None
+    if not trainer.run(evaluator, args.profile):
+        print(f"Saved step {trainer.step} on SIGTERM. Run the same command to resume.", file=sys.stderr)
+        return TERMINATED
+    if evaluator and processes.is_lead():
+        print_outcome(evaluator)
+        folder = shlex.quote(args.workdir)
+        print("\nTry next:")
+        print(f"  tensorboard --logdir {folder}")
+        print(f"  flexrel eval --config {shlex.quote(args.config)} --workdir {folder}")
+        if config.data.eval.kind == "scenes":
+            print("  flexrel train --config coco_small:data_dir=/path/to/coco --workdir runs/coco")
+    return 0

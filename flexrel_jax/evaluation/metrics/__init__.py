@@ -1,0 +1,1 @@
+"""Metrics in plain NumPy. None takes a model."""

@@ -1,0 +1,1 @@
+"""Configs, devices, processes and what a run stores."""

@@ -1,0 +1,122 @@
+"""Every config field, with its type and default. docs/configuration.md explains them."""
+
+import dataclasses
+import re
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from flexrel_jax.models.config import ComputeConfig, ModelConfig
+from input_pipeline import vocabulary
+from input_pipeline.packing import QUERY_SEGMENT, RowLayout
+from input_pipeline.sources.base import SourceConfig
+
+Beta = Annotated[float, Field(ge=0, lt=1)]
+Multipliers = tuple[tuple[str, NonNegativeFloat], ...]  # (pattern, factor); the first match decides
+
+
+@dataclasses.dataclass(frozen=True)
+class StyleWeights:
+    caption: NonNegativeFloat = 1.0
+    label: NonNegativeFloat = 1.0
+    anonymous: NonNegativeFloat = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class DataConfig:
+    train: dict[str, SourceConfig] = dataclasses.field(default_factory=dict)
+    eval: SourceConfig = SourceConfig(split="val")
+    max_regions: PositiveInt = 8
+    max_region_tokens: Annotated[int, Field(gt=vocabulary.SEGMENT_OVERHEAD, le=vocabulary.MAX_SEGMENT_TOKENS)] = 32
+    token_budget: PositiveInt = 128
+    style_weights: StyleWeights = StyleWeights()
+    shuffle_block: NonNegativeInt = 0
+    cache_features: bool = True
+    cache_dir: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class RelationalConfig:
+    weight: NonNegativeFloat = 1.0
+    queries: PositiveInt = 1
+    text_model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    text_tokens: Annotated[int, Field(ge=2, le=256)] = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class OptimizerConfig:
+    learning_rate: PositiveFloat = 1.6e-4
+    warmup_steps: NonNegativeInt = 10_000
+    weight_decay: NonNegativeFloat = 0.05
+    b1: Beta = 0.9
+    b2: Beta = 0.95
+    clip_norm: PositiveFloat = 1.0
+    frozen: tuple[str, ...] = ()
+    lr_multipliers: Multipliers = ()
+    decay_multipliers: Multipliers = ((".*/kernel", 1.0),)
+
+    def __post_init__(self) -> None:
+        for pattern in (*self.frozen, *(pattern for pattern, _ in self.lr_multipliers + self.decay_multipliers)):
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"'{pattern}' is not a regular expression: {error}") from error
+
+
+@dataclasses.dataclass(frozen=True)
+class MeshConfig:
+    """0 lets FlexRel choose."""
+
+    replica: NonNegativeInt = 0
+    fsdp: NonNegativeInt = 0
+    tensor: PositiveInt = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class EvalConfig:
+    tasks: tuple[str, ...] = ("region_classification", "length_compliance", "relational_retrieval")
+    images_per_device: PositiveInt = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    total_steps: PositiveInt = 400_000
+    batch_size: PositiveInt = 4096
+    microbatches: PositiveInt = 1
+    log_steps: PositiveInt = 100
+    ckpt_steps: PositiveInt = 1000
+    eval_steps: NonNegativeInt = 0
+    keep_checkpoints: PositiveInt = 2
+    keep_every_steps: NonNegativeInt = 0
+    tokenizer: str = ""
+    encoder_weights: str = ""
+    init_from: str = ""
+    model: ModelConfig = ModelConfig()
+    compute: ComputeConfig = ComputeConfig()
+    mesh: MeshConfig = MeshConfig()
+    data: DataConfig = DataConfig()
+    relational: RelationalConfig = RelationalConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    eval: EvalConfig = EvalConfig()
+
+    def __post_init__(self) -> None:
+        needed = self.data.max_region_tokens + len(QUERY_SEGMENT) * self.relational.queries
+        if self.data.token_budget < needed:
+            raise ValueError(f"data.token_budget must be at least {needed}, to hold the longest region and the queries")
+        if self.batch_size % self.microbatches:
+            raise ValueError(f"batch_size {self.batch_size} is not a multiple of microbatches {self.microbatches}")
+        for name, source in self.data.train.items():
+            if not source.kind:
+                raise ValueError(f"data.train.{name} has no kind. The sources are: {', '.join(self.data.train)}")
+
+    @property
+    def row_layout(self) -> RowLayout:
+        return RowLayout(
+            self.data.max_regions,
+            self.data.max_region_tokens,
+            self.data.token_budget,
+            self.relational.queries,
+            self.relational.text_tokens,
+            packed=self.model.attention == "shared",
+        )

@@ -1,0 +1,80 @@
+"""What a run stores, and where. docs/formats.md describes the files."""
+
+import dataclasses
+import importlib.metadata
+import json
+import platform
+from typing import Any
+
+import flexrel_jax
+from flexrel_jax.models.config import ModelConfig
+from flexrel_jax.models.weights import Weights
+from flexrel_jax.runtime import checkpoints
+from flexrel_jax.runtime.config import Config
+from flexrel_jax.runtime.config_files import parse_config
+from input_pipeline.errors import InputError
+from input_pipeline.files import PathLike, as_path, read_versioned_json, write_atomically, write_json
+from input_pipeline.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow", "sentencepiece")
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedModel:
+    config: ModelConfig
+    weights: Weights
+    tokenizer: Tokenizer
+    step: int
+
+
+def as_stored(config: Config) -> dict[str, Any]:
+    """The config as it reads back from JSON."""
+    return json.loads(json.dumps(dataclasses.asdict(config)))
+
+
+class Workdir:
+    def __init__(self, path: PathLike) -> None:
+        self.path = as_path(path)
+        self.checkpoints = self.path / "checkpoints"
+        self.description = self.path / "run.json"
+        self.tokenizer = self.path / "tokenizer.model"
+        self.metrics = self.path / "metrics.jsonl"
+        self.tensorboard = self.path / "tensorboard"
+        self.skipped = self.path / "skipped.json"
+        self.evaluation = self.path / "eval"
+
+    def latest_step(self) -> int:
+        """0 if there is no checkpoint."""
+        return max(checkpoints.saved_steps(self.checkpoints), default=0)
+
+    def write_description(self, config: Config, tokenizer: Tokenizer, data: dict[str, Any]) -> None:
+        versions = {"flexrel": flexrel_jax.__version__, "python": platform.python_version()}
+        versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
+        write_atomically(self.tokenizer, tokenizer.model)
+        description = {
+            "config": as_stored(config),
+            "tokenizer": tokenizer.fingerprint,
+            "data": data,
+            "versions": versions,
+        }
+        write_json(self.description, {"format_version": FORMAT_VERSION, **description})
+
+    def read_description(self) -> dict[str, Any]:
+        if not self.description.exists():
+            reason = "has no run.json, so it is not a FlexRel run" if self.path.exists() else "does not exist"
+            raise InputError(f"{self.path}: {reason}.")
+        return read_versioned_json(self.description, FORMAT_VERSION)
+
+    def read_config(self) -> Config:
+        return parse_config(Config, self.read_description()["config"], str(self.description))
+
+    def read_model(self, step: int | None = None) -> SavedModel:
+        config, steps = self.read_config(), checkpoints.saved_steps(self.checkpoints)
+        if not steps:
+            raise InputError(f"{self.path}: has no checkpoint yet.")
+        step = steps[-1] if step is None else step
+        if step not in steps:
+            raise InputError(f"{self.path}: has no checkpoint of step {step}, only of {', '.join(map(str, steps))}.")
+        weights = checkpoints.read_weights(self.checkpoints, step)
+        return SavedModel(config.model, weights, Tokenizer.read(self.tokenizer), step)

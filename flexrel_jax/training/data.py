@@ -1,0 +1,89 @@
+"""Opens a config's training data and finds its tokenizer."""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from flexrel_jax.pretrained.hub import model_file
+from flexrel_jax.pretrained.text_embedder import TextEmbedder
+from flexrel_jax.runtime.config import Config
+from flexrel_jax.runtime.workdir import Workdir
+from input_pipeline.errors import InputError
+from input_pipeline.files import as_path
+from input_pipeline.order import DataOrder
+from input_pipeline.packing import Packer
+from input_pipeline.progress import progress
+from input_pipeline.records import Record, Style
+from input_pipeline.rows import TrainingRows
+from input_pipeline.skips import SkipReport
+from input_pipeline.sources.catalogue import open_source
+from input_pipeline.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
+
+_TOKENIZER_IMAGES = 10_000
+_TOKENIZER_TEXTS_PER_IMAGE = 200
+
+
+class TrainingData:
+    def __init__(self, config: Config) -> None:
+        if not config.data.train:
+            raise InputError("data.train names no source to train on.")
+        self._config, self.skips = config, SkipReport()
+        self.sources = {name: open_source(source, self.skips) for name, source in sorted(config.data.train.items())}
+        self.skips.log()
+
+    @property
+    def relational(self) -> bool:
+        """Whether there is a relational loss: it needs a weight and anonymous captions."""
+        return self._config.relational.weight > 0 and any(Style.ANONYMOUS in s.styles for s in self.sources.values())
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            name: {"images": len(source), "content": source.fingerprint, "weight": self._config.data.train[name].weight}
+            for name, source in self.sources.items()
+        }
+
+    def rows(
+        self, tokenizer: Tokenizer, text_embedder: TextEmbedder | None, load_image: Callable[[Record], np.ndarray]
+    ) -> TrainingRows:
+        data, sources = self._config.data, list(self.sources.values())
+        weights = [data.train[name].weight for name in self.sources]
+        order = DataOrder([len(source) for source in sources], weights, self._config.seed, data.shuffle_block)
+        tokenize = text_embedder.tokenize if text_embedder else None
+        packer = Packer(
+            self._config.row_layout, tokenizer, tokenize, dataclasses.astuple(data.style_weights), self.skips
+        )
+        return TrainingRows(sources, order, packer, load_image)
+
+    def tokenizer(self, workdir: Workdir) -> Tokenizer:
+        """The one the config names, else the resumed run's, else that of `init_from`, else one trained on the data."""
+        config = self._config
+        if config.tokenizer:
+            is_file = config.tokenizer.endswith(".model")
+            tokenizer = Tokenizer.read(
+                as_path(config.tokenizer) if is_file else model_file(config.tokenizer, "spiece.model")
+            )
+        elif workdir.latest_step():
+            tokenizer = Tokenizer.read(workdir.tokenizer)
+        elif config.init_from:
+            Workdir(config.init_from).read_description()
+            tokenizer = Tokenizer.read(Workdir(config.init_from).tokenizer)
+        else:
+            tokenizer = Tokenizer.train(list(self._sample_texts()), config.model.vocab_size)
+            logger.info("Trained a tokenizer of %s tokens", f"{tokenizer.size:,}")
+        if tokenizer.size > config.model.vocab_size:
+            raise InputError(
+                f"model.vocab_size is {config.model.vocab_size}, and the tokenizer needs {tokenizer.size}."
+            )
+        return tokenizer
+
+    def _sample_texts(self) -> Iterator[str]:
+        for source in self.sources.values():
+            indices = range(0, len(source), -(-len(source) // _TOKENIZER_IMAGES) | 1)
+            for index in progress(indices, "Sampling text", "images"):
+                yield from itertools.islice(source[index].texts, _TOKENIZER_TEXTS_PER_IMAGE)

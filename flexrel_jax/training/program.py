@@ -1,0 +1,120 @@
+"""The train step of a config on a mesh, as shapes and shardings. It needs no data, so `flexrel plan` shares it."""
+
+import functools
+import re
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from flexrel_jax.models.flexrel import FlexRel
+from flexrel_jax.models.weights import Weights, describe_weights, init_weights, under
+from flexrel_jax.pretrained.text_embedder import STAND_IN, text_module, text_weight_shapes
+from flexrel_jax.runtime import mesh as meshes
+from flexrel_jax.runtime.config import Config
+from flexrel_jax.training import flops
+from flexrel_jax.training.optimizer import Optimizer, TrainState, multipliers, warmup_cosine
+from flexrel_jax.training.step import Objective, train_step
+from input_pipeline.errors import InputError
+from input_pipeline.packing import Row
+
+_MINILM_WIDTH = 384
+
+
+def build_optimizer(config: Config, names: list[str]) -> Optimizer:
+    settings = config.optimizer
+    unfrozen = multipliers(names, [(pattern, 0.0) for pattern in settings.frozen], default=1.0)
+    rates = multipliers(names, settings.lr_multipliers, default=1.0)
+    decays = multipliers(names, settings.decay_multipliers, default=0.0)
+    if not any(unfrozen.values()):
+        raise InputError("optimizer.frozen matches every weight, so there is nothing to train.")
+    return Optimizer(
+        warmup_cosine(settings.learning_rate, settings.warmup_steps, config.total_steps),
+        {name: rates[name] for name in names if unfrozen[name]},
+        {name: decay * settings.weight_decay for name, decay in decays.items()},
+        settings.b1,
+        settings.b2,
+        settings.clip_norm,
+    )
+
+
+def encoder_is_frozen(config: Config, weights: Weights) -> bool:
+    patterns = config.optimizer.frozen
+    return all(any(re.fullmatch(pattern, name) for pattern in patterns) for name in under("encoder/", weights))
+
+
+class TrainProgram:
+    def __init__(self, config: Config, mesh: Mesh, relational: bool) -> None:
+        """`relational` says whether there is a relational loss to compute."""
+        rows = meshes.batch_shards(mesh) * config.microbatches
+        if config.batch_size % rows:
+            raise InputError(
+                f"batch_size {config.batch_size} must be a multiple of {rows}: "
+                f"{meshes.batch_shards(mesh)} devices that split the batch, times {config.microbatches} microbatches."
+            )
+        if relational and config.relational.text_model != STAND_IN and config.model.embedding_size != _MINILM_WIDTH:
+            raise InputError(
+                f"model.embedding_size must be MiniLM's {_MINILM_WIDTH}, not {config.model.embedding_size}."
+            )
+        self.config, self.mesh = config, mesh
+        self.model = FlexRel(config.model, meshes.compute_for(config.compute, mesh))
+        weights = meshes.sharded_shapes(describe_weights(self.model), mesh)
+        self.optimizer = build_optimizer(config, list(weights))
+        self.state_shapes = TrainState(weights, self.optimizer.trained(weights), self.optimizer.trained(weights))
+
+        self.encoder_mode: flops.EncoderMode = "trained"
+        if encoder_is_frozen(config, weights):
+            self.encoder_mode = "cached" if config.data.cache_features else "frozen"
+        text = text_module(config.relational.text_model, config.model.embedding_size, self.model.compute)
+        self.objective = Objective(
+            self.model, text if relational else None, config.relational.weight, config.microbatches
+        )
+
+    def initial_state(self, loaded: Weights) -> TrainState:
+        """Creates every array already sharded: from `loaded` where it has the name, and from the seed otherwise."""
+        shardings = jax.tree.map(lambda shape: shape.sharding, self.state_shapes)
+        fresh = {name: sharding for name, sharding in shardings.weights.items() if name not in loaded}
+
+        @functools.partial(jax.jit, out_shardings=shardings._replace(weights=fresh))
+        def initialise() -> TrainState:
+            weights = init_weights(self.model, jax.random.key(self.config.seed))
+            zeros = jax.tree.map(jnp.zeros_like, self.optimizer.trained(weights))
+            return TrainState({name: weights[name] for name in fresh}, zeros, zeros)
+
+        state = initialise()
+        placed = {name: meshes.place(array, shardings.weights[name]) for name, array in loaded.items()}
+        return state._replace(weights=state.weights | placed)
+
+    def batch_shapes(self) -> Row[jax.ShapeDtypeStruct]:
+        model = self.config.model
+        image = np.empty((model.input_size, model.input_size, 3), np.uint8)
+        if self.encoder_mode == "cached":
+            image = np.empty((model.grid**2, model.encoder.size.width), np.float16)  # type: ignore[assignment]
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(
+                (self.config.batch_size, *x.shape), x.dtype, sharding=meshes.by_batch(self.mesh)
+            ),
+            self.config.row_layout.empty_row(image),
+        )
+
+    def compile(self) -> jax.stages.Compiled:
+        """A function of (state, text weights, batch, step) that reuses the state's buffers."""
+        whole = meshes.replicated(self.mesh)
+        text = self.objective.text_embedder
+        text_shapes = {} if text is None else text_weight_shapes(text)
+
+        def step(*arguments: Any) -> Any:
+            with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+                return train_step(self.objective, self.optimizer, *arguments)
+
+        state, batch = jax.tree.map(lambda shape: shape.sharding, (self.state_shapes, self.batch_shapes()))
+        jitted = jax.jit(
+            step, in_shardings=(state, whole, batch, whole), out_shardings=(state, whole), donate_argnums=0
+        )
+        return jitted.lower(self.state_shapes, text_shapes, self.batch_shapes(), np.int32(0)).compile()
+
+    def step_flops(self, segments: float, tokens: float) -> float:
+        """For a batch with this many segments and text tokens in all."""
+        return flops.training_flops(self.config.model, self.encoder_mode, self.config.batch_size, segments, tokens)
