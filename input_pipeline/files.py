@@ -74,3 +74,9 @@ def write_atomically(path: epath.Path, content: bytes) -> None:
 
 def write_json(path: epath.Path, value: Any) -> None:
     write_atomically(path, (json.dumps(value, indent=2) + "\n").encode())
+
+
+def cache_root(configured: str = "") -> epath.Path:
+    """Where results that can be computed again are kept."""
+    default = as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "flexrel"
+    return as_path(configured or os.environ.get("FLEXREL_CACHE") or default)

@@ -17,11 +17,11 @@ from flexrel_jax.evaluation.task import NotApplicable, Prediction, Task
 from flexrel_jax.inference.predictor import Predictor
 from flexrel_jax.runtime import processes
 from flexrel_jax.runtime.config import Config
-from flexrel_jax.runtime.feature_cache import FeatureCache, cache_root
+from flexrel_jax.runtime.feature_cache import FeatureCache
 from flexrel_jax.runtime.workdir import SavedModel
 from flexrel_jax.training.program import encoder_is_frozen
 from input_pipeline.errors import InputError, unknown_name
-from input_pipeline.files import write_json
+from input_pipeline.files import cache_root, write_json
 from input_pipeline.images import UnreadableImage, load_pixels
 from input_pipeline.progress import progress
 from input_pipeline.records import Record

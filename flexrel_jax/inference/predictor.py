@@ -32,7 +32,7 @@ class Predictor:
         self.model = FlexRel(saved.config, meshes.compute_for(dataclasses.replace(compute, remat="none"), self.mesh))
         self._variables = jax.device_put(variables(saved.weights), meshes.replicated(self.mesh))
         kinds = (saved.tokenizer.is_text, saved.tokenizer.starts_word, saved.tokenizer.is_bare_space)
-        self._kinds = decoding.TokenKinds(*(np.pad(kind, (0, saved.config.vocab_size - len(kind))) for kind in kinds))
+        self._kinds = decoding.TokenKinds(*(jnp.pad(kind, (0, saved.config.vocab_size - len(kind))) for kind in kinds))
 
     def scene(self, images: np.ndarray) -> Scene:
         """Encodes a batch of pixels, or takes cached features. Every later call reuses the result."""
@@ -55,7 +55,7 @@ class Predictor:
             _decode_exactly if exact else _decode, scene, boxes, style, len(prompts), arguments
         )
         return [
-            [[read_caption(*sequence, self.tokenizer) for sequence in zip(*box, strict=True)] for box in image]
+            [[read_caption(ids, logs, self.tokenizer) for ids, logs in zip(*box, strict=True)] for box in image]
             for image in decoded
         ]
 
@@ -97,7 +97,7 @@ class Predictor:
         rows = len(scene.features)
         for first in range(0, len(runs), rows):
             batch = runs[first : first + rows]
-            images, padded = np.zeros(rows, np.int32), np.tile(np.float32(WHOLE_IMAGE), (rows, size, 1))
+            images, padded = np.zeros(rows, np.int32), np.full((rows, size, 4), WHOLE_IMAGE, np.float32)
             for row, (image, run) in enumerate(batch):
                 images[row], padded[row, : len(run)] = image, run
             placed = jax.device_put((images, padded), meshes.by_batch(self.mesh))
@@ -105,7 +105,9 @@ class Predictor:
             leaves, structure = jax.tree.flatten(outputs)
             by_box = [leaf.reshape(rows, size, variants, *leaf.shape[2:]) for leaf in leaves]
             for row, (image, run) in enumerate(batch):
-                results[image] += [structure.unflatten([leaf[row, box] for leaf in by_box]) for box in range(len(run))]
+                results[image] += [
+                    jax.tree.unflatten(structure, [leaf[row, box] for leaf in by_box]) for box in range(len(run))
+                ]
         return results
 
 

@@ -109,6 +109,6 @@ class Transformer(nn.Module):
         leaves, structure = jax.tree.flatten(layers)
         outputs = []
         for layer in zip(*map(jnp.unstack, leaves), strict=True):
-            x, own = run_layer(x, structure.unflatten(layer))
+            x, own = run_layer(x, jax.tree.unflatten(structure, layer))
             outputs.append(own)
         return x, jax.tree.map(lambda *parts: jnp.stack(parts), *outputs)

@@ -30,7 +30,7 @@ Recipe = dict[str, Origin]
 
 def convert(published: Mapping[str, np.ndarray], recipe: Recipe, shapes: Weights, file: str) -> Weights:
     sources: dict[str, list[str]] = {}
-    expected = {}
+    expected: Weights = {}
     for ours, wanted in shapes.items():
         origin = recipe[ours]
         layered = "{layer}" in origin.name

@@ -52,7 +52,8 @@ class TextEmbedder:
     def embed(self, texts: Sequence[str]) -> Float[np.ndarray, "texts embedding"]:
         """Unit vectors. Each distinct text is embedded once, beside others of a like length."""
         distinct = sorted(set(texts), key=lambda text: (len(self.split(text)), text))
-        weights, vectors = jax.device_put(variables(self.weights)), {}
+        weights = jax.device_put(variables(self.weights))
+        vectors: dict[str, np.ndarray] = {}
         for start in range(0, len(distinct), _BATCH):
             batch = distinct[start : start + _BATCH]
             size = min(MAX_TOKENS, max(32, 1 << (len(self.split(batch[-1])) - 1).bit_length()))

@@ -8,7 +8,6 @@ import hashlib
 import io
 import itertools
 import logging
-import os
 from collections.abc import Iterator
 
 import humanize
@@ -18,10 +17,11 @@ from etils import epath
 from jaxtyping import Float
 
 from flexrel_jax.models.flexrel import FlexRel
+from flexrel_jax.models.vit import ViT, scale_pixels
 from flexrel_jax.models.weights import Weights, under, variables
 from flexrel_jax.runtime import mesh as meshes
 from input_pipeline.errors import InputError
-from input_pipeline.files import as_path, write_atomically
+from input_pipeline.files import write_atomically
 from input_pipeline.images import UnreadableImage, load_pixels, read_image_file
 from input_pipeline.progress import progress
 from input_pipeline.records import Record
@@ -33,10 +33,6 @@ _FORMAT_VERSION = 1
 _IMAGES_PER_DEVICE = 8
 
 
-def cache_root(configured: str = "") -> epath.Path:
-    return as_path(configured) if configured else as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "flexrel"
-
-
 class FeatureCache:
     def __init__(self, root: epath.Path, model: FlexRel, weights: Weights) -> None:
         """`weights` are NumPy arrays."""
@@ -44,7 +40,7 @@ class FeatureCache:
         self._model, self._weights = model, under("encoder/", weights)
         digest = hashlib.sha256(f"{_FORMAT_VERSION} {self._size} {model.compute.dtype}".encode())
         for name in sorted(self._weights):
-            digest.update(np.ascontiguousarray(self._weights[name]))
+            digest.update(np.ascontiguousarray(self._weights[name]).data)
         self._folder = root / "features" / digest.hexdigest()[:16]
 
     def _path(self, record: Record) -> epath.Path:
@@ -63,8 +59,9 @@ class FeatureCache:
     def fill(self, source: Source) -> None:
         size = len(source) * self._model.config.grid**2 * self._model.config.encoder.size.width * 2
         logger.info("Keeping the frozen encoder's features in %s (%s)", self._folder, humanize.naturalsize(size))
-        weights = jax.device_put(variables(self._weights), meshes.replicated(self._mesh))
-        encode = jax.jit(lambda w, pixels: self._model.apply(w, pixels, method=FlexRel.encode))
+        weights = jax.device_put(variables(self._weights)["params"]["encoder"], meshes.replicated(self._mesh))
+        encoder = ViT(self._model.config.encoder, self._model.compute)
+        encode = jax.jit(lambda w, pixels: encoder.apply({"params": w}, scale_pixels(pixels)))
         batch_size, missing = _IMAGES_PER_DEVICE * self._mesh.size, self._missing(source)
         while batch := list(itertools.islice(missing, batch_size)):
             pixels = np.zeros((batch_size, self._size, self._size, 3), np.uint8)

@@ -68,7 +68,7 @@ def measured_peak_flops(dtype: str, size: int) -> float:
 
 
 def peak_flops(dtype: str) -> float:
-    """Of all devices: the published figure, or for other hardware a measured one. A host's CPU devices share its cores."""
+    """Of all devices: the published figure, or else a measured one. A host's CPU devices share its cores."""
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         return jax.process_count() * measured_peak_flops(dtype, 1024)

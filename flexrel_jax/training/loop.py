@@ -15,7 +15,7 @@ from flexrel_jax.runtime import mesh as meshes
 from flexrel_jax.runtime import processes
 from flexrel_jax.runtime.checkpoints import Checkpoints, discard_unfinished
 from flexrel_jax.runtime.config import Config
-from flexrel_jax.runtime.feature_cache import FeatureCache, cache_root
+from flexrel_jax.runtime.feature_cache import FeatureCache
 from flexrel_jax.runtime.workdir import SavedModel, Workdir
 from flexrel_jax.training.data import TrainingData
 from flexrel_jax.training.metric_log import MetricLog
@@ -26,7 +26,7 @@ from flexrel_jax.training.step import Batch, Metrics
 from flexrel_jax.training.throughput import Throughput, progress_line
 from input_pipeline.batches import training_batches
 from input_pipeline.errors import InputError
-from input_pipeline.files import write_json
+from input_pipeline.files import cache_root, write_json
 from input_pipeline.images import load_pixels
 from input_pipeline.records import Record
 

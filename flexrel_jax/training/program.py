@@ -91,7 +91,7 @@ class TrainProgram:
         model = self.config.model
         image = np.empty((model.input_size, model.input_size, 3), np.uint8)
         if self.encoder_mode == "cached":
-            image = np.empty((model.grid**2, model.encoder.size.width), np.float16)  # type: ignore[assignment]
+            image = np.empty((model.grid**2, model.encoder.size.width), np.float16)
         return jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(
                 (self.config.batch_size, *x.shape), x.dtype, sharding=meshes.by_batch(self.mesh)

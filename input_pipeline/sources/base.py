@@ -17,6 +17,8 @@ class SourceConfig:
     path: str = ""
     split: str = "train"
     images: str = ""  # the image folder, for formats that do not imply one
+    annotations: tuple[str, ...] = ()  # which of the dataset's files to read; empty takes the usual ones
+    exclude_test_of: str = ""  # for COCO a Visual Genome folder, and the other way round
     max_images: int = 0  # 0 takes them all
     weight: float = 1.0  # the source's share of a mixture
 

@@ -14,7 +14,7 @@ READERS = {
     "coco": ("coco", "read_coco"),
     "grit": ("coco", "read_grit"),
     "scenes": ("scenes", "DrawnScenes"),
-    "tfds": ("tfds", "read_tfds"),
+    "tfds": ("tfds", "TfdsSource"),
 }
 
 

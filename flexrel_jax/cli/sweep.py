@@ -1,0 +1,43 @@
+"""Run a config's sweep, and tabulate the results."""
+
+import argparse
+
+from flexrel_jax.cli import config_flags
+from flexrel_jax.cli.train import TERMINATED
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    config_flags.add_config(parser)
+    parser.add_argument("--workdir", metavar="DIR", help="each run gets a folder in it")
+    parser.add_argument("--list", action="store_true", help="list the runs, and train nothing")
+    parser.add_argument("--index", type=int, metavar="N", help="train only run N, counted from 0, as in a job array")
+
+
+def run(args: argparse.Namespace) -> int:
+    if not (args.workdir or args.list):
+        args.parser.error("give --workdir")
+
+    from tabulate import tabulate
+
+    from flexrel_jax.training import sweep, sweep_table
+    from input_pipeline.errors import InputError
+    from input_pipeline.files import as_path
+
+    folder = as_path(args.workdir or ".")
+    runs = sweep.list_runs(args.config, args.overrides, folder)
+    if args.list:
+        print(tabulate([(run.index, run.status, run.label) for run in runs], tablefmt="plain"))
+        return 0
+    if args.index is not None and not 0 <= args.index < len(runs):
+        raise InputError(f"--index {args.index} is out of range: the sweep has runs 0 to {len(runs) - 1}.")
+    chosen = runs if args.index is None else [runs[args.index]]
+    if not sweep.execute(chosen):
+        return TERMINATED
+
+    rows = sweep_table.write_table(runs, folder)
+    scores = [name for name in sweep_table.HEADLINES if any(name in row for row in rows)]
+    columns = ["run", *sweep_table.swept_keys(runs), "status", "step", "loss", *scores]
+    headers = [name.rpartition(".")[2] if name in scores else name for name in columns]
+    print(f"Table: {folder / 'sweep.csv'}\nPlot:  {folder / 'sweep.png'}\n")
+    print(tabulate([[row.get(name) for name in columns] for row in rows], headers, floatfmt=".4g"))
+    return int(any(run.status != "finished" for run in chosen))
