@@ -1,12 +1,15 @@
-"""Environment variables that must be set before JAX or TensorFlow is imported."""
+"""Settings of the process that must be made before JAX or TensorFlow is imported."""
 
+import ctypes
 import importlib.util
 import os
 import pathlib
+import platform
 
 # Without these, libtpu asks a cloud metadata address about a TPU that is not there.
 _NO_TPU = {"TPU_SKIP_MDS_QUERY": "1", "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0"}
 _QUIET_TENSORFLOW = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}
+_MALLOC_OPTIONS = {"M_TRIM_THRESHOLD": (-1, -1), "M_MMAP_MAX": (-4, 0), "M_ARENA_MAX": (-8, 1)}
 
 
 def on_tpu_host() -> bool:
@@ -14,12 +17,21 @@ def on_tpu_host() -> bool:
     return any(file.exists() for file in device_files) and importlib.util.find_spec("libtpu") is not None
 
 
+def keep_freed_memory() -> None:
+    """XLA's CPU backend allocates its scratch space for each call, and glibc hands blocks that large back to the
+    kernel. Faulting the pages in again took a third of a train step."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in _MALLOC_OPTIONS.values():
+            ctypes.CDLL(None).mallopt(option, value)
+
+
 def prepare_environment() -> None:
     defaults = dict(_QUIET_TENSORFLOW)
     if not on_tpu_host():
         defaults |= _NO_TPU
-        if importlib.util.find_spec("libtpu") and not importlib.util.find_spec("jax_plugins"):
-            defaults["JAX_PLATFORMS"] = "cpu"  # the tpu extra is here for `flexrel plan` alone
+        if not importlib.util.find_spec("jax_plugins"):  # nor a GPU; the tpu extra may be here for `flexrel plan`
+            defaults["JAX_PLATFORMS"] = "cpu"
+            keep_freed_memory()
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
 

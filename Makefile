@@ -1,0 +1,32 @@
+# Each target does its own set-up, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --constraint requirements.txt
+
+.PHONY: quickstart test lint
+
+quickstart: .venv/has-flexrel
+	$(BIN)/python train.py --config configs/quickstart.py --workdir runs/quickstart
+
+test: .venv/has-test-tools
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal $(ARGS)
+
+lint: .venv/has-test-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "FlexRel needs Python 3.11 or later: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-flexrel: pyproject.toml requirements.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	touch $@
+
+# The TPU compiler is built for Linux on x86-64 alone.
+TEST_EXTRAS := dev,bench,meteor$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(shell echo ,tpu))
+
+.venv/has-test-tools: pyproject.toml requirements.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[$(TEST_EXTRAS)]'
+	touch $@ .venv/has-flexrel

@@ -1,0 +1,89 @@
+import os
+
+# Before JAX or TensorFlow is imported: stay on the CPU, and ask no cloud metadata address.
+os.environ.update(
+    JAX_PLATFORMS="cpu",
+    TPU_SKIP_MDS_QUERY="1",
+    ENABLE_RUNTIME_UPTIME_TELEMETRY="0",
+    NO_GCE_CHECK="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    TF_CPP_MIN_LOG_LEVEL="3",
+    TF_ENABLE_ONEDNN_OPTS="0",
+)
+
+import pathlib
+from types import SimpleNamespace
+
+import filelock
+import hypothesis
+import pytest
+
+from flexrel_jax.cli.main import main
+from flexrel_jax.runtime.environment import keep_freed_memory
+from tests.support.commands import QUICKSTART, run_flexrel, unavailable
+from tests.support.owl import save_random
+
+keep_freed_memory()
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def common_tmp(tmp_path_factory):
+    """One folder for all of pytest-xdist's workers."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(common_tmp):
+    os.environ["FLEXREL_CACHE"] = str(common_tmp / "cache")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = pathlib.Path(os.environ.get("FLEXREL_TEST_DATA", pathlib.Path(__file__).parents[2] / "shared"))
+    if not (folder / "golden").is_dir():
+        unavailable(f"the reference data is not in {folder}; set FLEXREL_TEST_DATA")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def photos(shared):
+    return sorted((shared / "data/coco/val2017").glob("*.jpg"))
+
+
+@pytest.fixture(scope="session")
+def trained_run(common_tmp):
+    """The quickstart model after a short run: enough for captions that depend on the box and the length."""
+    workdir = common_tmp / "trained_run"
+    with filelock.FileLock(common_tmp / "trained_run.lock"):
+        if not (workdir / "eval/results.json").exists():
+            settings = ["--config.total_steps=300", "--config.ckpt_steps=150", "--config.data.eval.max_images=40"]
+            run_flexrel("train", *QUICKSTART, *settings, "--workdir", workdir)
+    return workdir
+
+
+@pytest.fixture
+def flexrel(capsys):
+    """Runs a command in this process."""
+
+    def run(*arguments, status=0):
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capsys.readouterr()
+        assert code == status, err
+        return SimpleNamespace(out=out, err=err)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_owl(common_tmp):
+    folder = common_tmp / "tiny_owl"
+    with filelock.FileLock(common_tmp / "tiny_owl.lock"):
+        if not folder.exists():
+            save_random(folder, "owlv2")
+    return folder

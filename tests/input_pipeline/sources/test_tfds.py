@@ -1,0 +1,99 @@
+import io
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from PIL import Image
+
+from input_pipeline.errors import InputError
+from input_pipeline.images import read_image_file
+from input_pipeline.skips import SkipReport
+from input_pipeline.sources.base import SourceConfig
+from input_pipeline.sources.catalogue import open_source
+from tests.support.datasets import write_coco
+
+
+def read(kind, path, split="train"):
+    return open_source(SourceConfig(kind, str(path), split), SkipReport())
+
+
+def test_real_coco_reads_back_the_same(shared, tmp_path, flexrel):
+    coco = shared / "data/coco"
+    flexrel("prepare", "--kind=coco", "--path", coco, "--split=val", "--shard-size=150", "--output", tmp_path)
+    files, shards = read("coco", coco, "val"), read("tfds", tmp_path, "val")
+    assert shards.class_names == files.class_names
+    for ours, theirs in zip(shards, files, strict=True):
+        assert (ours.image_id, ours.texts, ours.image) == (theirs.image_id, theirs.texts, read_image_file(theirs.image))
+        np.testing.assert_array_equal(ours.boxes, theirs.boxes)
+        np.testing.assert_array_equal(ours.styles, theirs.styles)
+
+
+def test_tfds_itself_reads_our_boxes_y_first(tmp_path, flexrel):
+    flexrel("prepare", "--kind=coco", "--path", write_coco(tmp_path / "coco"), "--output", tmp_path / "out")
+    example = tfds.builder_from_directory(tmp_path / "out").as_data_source("train")[0]
+    np.testing.assert_allclose(example["regions"]["bbox"][0], [0.25, 0.1, 0.75, 0.5])
+
+
+def test_preparing_resumes_and_reports_an_unreadable_image(tmp_path, flexrel):
+    (write_coco(tmp_path / "coco") / "train2017/2.jpg").write_bytes(b"")
+    command = ("prepare", "--kind=coco", "--path", tmp_path / "coco", "--shard-size=2", "--output", tmp_path / "out")
+    flexrel(*command)
+    first, second = sorted((tmp_path / "out").glob("*.array_record-*"))
+    written = first.stat().st_mtime_ns
+    second.unlink()
+    assert "Skipped 1: unreadable image" in flexrel(*command).err
+    assert first.stat().st_mtime_ns == written
+    assert [record.image_id for record in read("tfds", tmp_path / "out")] == ["1", "3", "4"]
+
+
+def write_stock(folder, file_format, captions):
+    """The features of TFDS's own `coco` and `coco_captions`."""
+    objects = {"bbox": tfds.features.BBoxFeature(), "label": tfds.features.ClassLabel(names=["cat", "dog"])}
+    features = {
+        "image": tfds.features.Image(encoding_format="jpeg"),
+        "image/id": np.int64,
+        "objects": tfds.features.Sequence(objects | {"is_crowd": np.bool_}),
+    }
+    Image.new("RGB", (80, 40)).save(file := io.BytesIO(), "JPEG")
+    box = tfds.features.BBox(ymin=0.25, xmin=0.1, ymax=0.75, xmax=0.5)
+    example = {"image/id": 7, "objects": [{"bbox": box, "label": 1, "is_crowd": crowd} for crowd in (False, True)]}
+    if captions:
+        features["captions"] = tfds.features.Sequence({"id": np.int64, "text": tfds.features.Text()})
+        example["captions"] = [{"id": 1, "text": "A dog."}]
+
+    class Stock(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+        VERSION = tfds.core.Version("1.1.0")
+
+        def _info(self):
+            return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+
+        def _split_generators(self, manager):
+            return {"validation": self._generate_examples()}
+
+        def _generate_examples(self):
+            yield 0, example | {"image": io.BytesIO(file.getvalue())}
+
+    builder = Stock(data_dir=folder, file_format=file_format)
+    builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+    return folder / "stock"
+
+
+@pytest.fixture(autouse=True)
+def no_cloud(monkeypatch):
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+
+
+def test_stock_boxes_are_read_y_first(tmp_path):
+    (record,) = read("tfds", write_stock(tmp_path, "array_record", captions=False), "val")
+    assert record.texts == ("dog",)
+    np.testing.assert_allclose(record.boxes, [[0.1, 0.25, 0.5, 0.75]])
+
+
+def test_tfrecord_files_are_converted_for_random_access(tmp_path, flexrel):
+    stock = write_stock(tmp_path, "tfrecord", captions=True)
+    with pytest.raises(InputError, match="flexrel prepare --kind tfds"):
+        read("tfds", stock, "val")[0]
+    flexrel("prepare", "--kind=tfds", "--path", stock, "--split=val", "--output", tmp_path / "out")
+    record = read("tfds", tmp_path / "out", "val")[0]
+    assert record.texts == ("dog", "A dog.")
+    np.testing.assert_allclose(record.boxes, [[0.1, 0.25, 0.5, 0.75], [0, 0, 1, 1]])

@@ -1,0 +1,23 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from input_pipeline import boxes
+from input_pipeline.records import clean_record
+from input_pipeline.skips import SkipReport
+
+BOXES = st.lists(st.tuples(*[st.floats(-0.5, 1.5, width=32)] * 4), min_size=1, max_size=8).map(np.array)
+
+
+@given(BOXES, st.integers(1, 5000), st.integers(1, 5000))
+def test_pixels_round_trip(given_boxes, width, height):
+    pixels = boxes.to_pixels(given_boxes, width, height)
+    np.testing.assert_allclose(boxes.normalise(pixels, width, height), given_boxes, atol=1e-9)
+
+
+@given(BOXES)
+def test_every_region_is_kept_inside_the_image_or_counted(given_boxes):
+    skips, count = SkipReport(), len(given_boxes)
+    record = clean_record("1", "", given_boxes, ["dog"] * count, [0] * count, skips)
+    assert len(record.texts) + skips.counts["empty box"] == count
+    assert ((record.boxes >= 0) & (record.boxes <= 1)).all() and boxes.has_area(record.boxes).all()

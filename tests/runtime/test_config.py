@@ -1,0 +1,33 @@
+import pytest
+
+from flexrel_jax.runtime.config_files import ConfigFile
+from input_pipeline.errors import InputError
+
+
+def test_overrides_take_their_fields_types():
+    overrides = {"optimizer.learning_rate": "3e-4", "eval.tasks": "a,b", "compute.scan": "true", "total_steps": "1e3"}
+    config = ConfigFile("coco_small:data_dir=/data/a,b,max_images=5").load(overrides)
+    assert (config.optimizer.learning_rate, config.eval.tasks, config.compute.scan) == (3e-4, ("a", "b"), True)
+    assert (config.total_steps, config.data.eval.path, config.data.eval.max_images) == (1000, "/data/a,b", 5)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("total_step", "5", "Did you mean 'total_steps'"),
+        ("learning_rate", "1", "Did you mean 'optimizer.learning_rate'"),
+        ("model.decoder.widht", "8", "Did you mean 'model.decoder.width'"),
+        ("batch_size", "0", "batch_size=0"),
+        ("model.attention", "full", "'shared' or 'literal'"),
+    ],
+)
+def test_a_bad_override_is_explained(key, value, message):
+    with pytest.raises(InputError, match=message):
+        ConfigFile("quickstart").load({key: value})
+
+
+def test_a_misspelt_key_in_a_file_is_an_error(tmp_path):
+    path = tmp_path / "mine.py"
+    path.write_text("import flexrel_jax\ndef get_config():\n c = flexrel_jax.base_config()\n c.sede = 1\n return c")
+    with pytest.raises(InputError, match="Did you mean 'seed'"):
+        ConfigFile(str(path)).load({})

@@ -1,0 +1,67 @@
+"""Runs `flexrel` in processes of its own."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+QUICKSTART = ["--config", "quickstart"]
+# A model that compiles in a few seconds.
+TINY = [
+    *QUICKSTART,
+    "--config.batch_size=8",
+    "--config.log_steps=1",
+    "--config.model.image_size=16",
+    "--config.model.encoder.depth=1",
+    "--config.model.decoder.depth=1",
+    "--config.data.train.scenes.max_images=50",
+    "--config.data.eval.max_images=11",
+    "--config.eval.images_per_device=2",
+]
+NO_EVAL = "--config.eval.tasks=()"
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def start_flexrel(*arguments, devices=1, **options):
+    environment = os.environ | {"XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}"}
+    command = [sys.executable, "-m", "flexrel_jax", *map(str, arguments)]
+    return subprocess.Popen(
+        command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
+    )
+
+
+def finish(process, status=0):
+    try:
+        out, err = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert process.returncode == status, err[-3000:]
+    return out
+
+
+def run_flexrel(*arguments, **options):
+    return finish(start_flexrel(*arguments, **options))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def start_two_hosts(*arguments, devices=2):
+    hosts = ["--coordinator", f"127.0.0.1:{free_port()}", "--num-processes=2"]
+    return [start_flexrel(*arguments, *hosts, f"--process-id={number}", devices=devices) for number in (0, 1)]
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def losses(workdir):
+    return [line["loss"] for line in read_lines(workdir / "metrics.jsonl")]

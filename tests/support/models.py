@@ -1,0 +1,49 @@
+"""A tiny random model, and batches for it."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+
+from flexrel_jax.models.config import FLOAT32, EncoderConfig, ModelConfig, TowerSize
+from flexrel_jax.models.flexrel import FlexRel
+from flexrel_jax.models.weights import init_weights
+from flexrel_jax.pretrained.text_embedder import STAND_IN, load_text_embedder
+from flexrel_jax.runtime.workdir import SavedModel
+from input_pipeline.images import load_pixels
+from input_pipeline.packing import Packer, RowLayout
+from input_pipeline.skips import SkipReport
+from input_pipeline.sources.base import SourceConfig
+from input_pipeline.sources.scenes import DrawnScenes
+from input_pipeline.tokenizer import Tokenizer
+
+CONFIG = ModelConfig(24, EncoderConfig("mu/8"), TowerSize(32, 2, 2, 64), vocab_size=400, embedding_size=16)
+LAYOUT = RowLayout(max_regions=4, max_region_tokens=16, token_budget=48, queries=1, query_text_tokens=8)
+SCENES = DrawnScenes(SourceConfig(max_images=60), SkipReport())
+EMBEDDER = load_text_embedder(STAND_IN, CONFIG.embedding_size, FLOAT32)
+
+
+@functools.cache
+def tokenizer():
+    return Tokenizer.train([text for record in SCENES for text in record.texts], CONFIG.vocab_size)
+
+
+@functools.cache
+def random_model(**changes):
+    """Every weight is random, biases too, so that no mistake hides behind a zero."""
+    config = dataclasses.replace(CONFIG, **changes)
+    model, rng = FlexRel(config, FLOAT32), np.random.default_rng(0)
+    weights = jax.jit(functools.partial(init_weights, model))(jax.random.key(0))
+    weights = {name: np.float32(w + rng.normal(0, 0.05, w.shape)) for name, w in weights.items()}
+    return model, SavedModel(config, weights, tokenizer(), 0)
+
+
+def pixels(count):
+    return np.stack([load_pixels(SCENES[index], CONFIG.input_size) for index in range(count)])
+
+
+def batch(count, **layout):
+    packer = Packer(dataclasses.replace(LAYOUT, **layout), tokenizer(), EMBEDDER.tokenize, (1, 1, 1), SkipReport())
+    rows = [packer.pack(SCENES[i], image, np.random.default_rng(i)) for i, image in enumerate(pixels(count))]
+    return jax.tree.map(lambda *parts: np.stack(parts), *rows)

@@ -1,0 +1,75 @@
+import json
+import time
+
+import numpy as np
+import pytest
+
+from flexrel_jax.runtime.workdir import Workdir
+from tests.support.commands import NO_EVAL, QUICKSTART, TINY, finish, losses, read_lines, run_flexrel, start_flexrel
+
+STEPS = 200
+TRAIN = ["train", *TINY, NO_EVAL, f"--config.total_steps={STEPS}", "--config.ckpt_steps=20"]
+
+
+def wait_until(condition, process):
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.001)
+
+
+def test_a_run_killed_again_and_again_is_the_uninterrupted_run(tmp_path):
+    clean, broken = tmp_path / "clean", tmp_path / "broken"
+    run_flexrel(*TRAIN, "--workdir", clean)
+
+    def past(step):
+        return lambda: len(losses(broken)) > step
+
+    def saving():
+        return past(70)() and any((broken / "checkpoints").glob("*tmp*"))
+
+    for moment in (past(45), saving, past(125)):
+        process = start_flexrel(*TRAIN, "--workdir", broken)
+        wait_until(moment, process)
+        process.kill()
+        finish(process, status=-9)
+        assert moment()
+
+    process = start_flexrel(*TRAIN, "--workdir", broken)
+    wait_until(past(150), process)
+    process.terminate()
+    finish(process, status=143)
+    assert Workdir(broken).latest_step() == len(losses(broken))
+
+    run_flexrel(*TRAIN, "--workdir", broken)
+    assert [line["step"] for line in read_lines(broken / "metrics.jsonl")] == list(range(1, STEPS + 1))
+    assert losses(broken) == losses(clean)
+    assert sorted(path.name for path in (broken / "checkpoints").iterdir()) == ["180", "200"]
+
+
+@pytest.mark.parametrize(
+    ("change", "shown"),
+    [
+        ("model.decoder.depth=3", "model.decoder.depth: 2 -> 3"),
+        ("seed=1", "seed: 0 -> 1"),
+        ("data.train.scenes.max_images=9", "data.train.scenes.images: 100000 -> 9"),
+    ],
+)
+def test_a_changed_run_is_refused_with_the_difference(flexrel, trained_run, change, shown):
+    assert shown in flexrel("train", *QUICKSTART, f"--config.{change}", "--workdir", trained_run, status=1).err
+
+
+def test_a_diverged_step_reaches_no_checkpoint(flexrel, tmp_path):
+    wild = ["--config.optimizer.learning_rate=1e30", "--config.ckpt_steps=1"]
+    assert "No checkpoint holds this step" in flexrel(*TRAIN, *wild, "--workdir", tmp_path, status=1).err
+    if Workdir(tmp_path).latest_step():
+        assert all(np.isfinite(weight).all() for weight in Workdir(tmp_path).read_model().weights.values())
+
+
+def test_a_fine_tune_at_another_resolution_starts_from_the_run(flexrel, trained_run, tmp_path):
+    settings = [f"--config.init_from={trained_run}", "--config.model.image_size=64", "--config.total_steps=1"]
+    flexrel("train", *QUICKSTART, *settings, NO_EVAL, "--profile", "--workdir", tmp_path)
+    (line,) = read_lines(tmp_path / "metrics.jsonl")
+    assert line["caption_loss"] < 2  # a random model starts at 6
+    assert {"mfu", "input_wait_fraction", "packing_efficiency", "grad_norm", "tokens_per_second"} <= line.keys()
+    assert any(tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb"))
+    assert json.loads((tmp_path / "run.json").read_text())["config"]["model"]["image_size"] == 64
