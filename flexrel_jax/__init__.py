@@ -7,16 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "base_config", "parse_options"]
+__all__ = ["InputError", "base_config", "load_config", "model_settings", "parse_options"]
 
 if TYPE_CHECKING:
-    from flexrel_jax.runtime.config_files import base_config, parse_options
+    from flexrel_jax.runtime.config_files import base_config, load_config, parse_options
+    from flexrel_jax.runtime.workdir import model_settings
     from input_pipeline.errors import InputError
 
 # Imported on first use, so that `flexrel --help` does not wait for JAX.
 _HOMES = {
     "InputError": "input_pipeline.errors",
     "base_config": "flexrel_jax.runtime.config_files",
+    "load_config": "flexrel_jax.runtime.config_files",
+    "model_settings": "flexrel_jax.runtime.workdir",
     "parse_options": "flexrel_jax.runtime.config_files",
 }
 

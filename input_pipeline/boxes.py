@@ -37,3 +37,28 @@ def clip(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, "boxes 4"]:
 def has_area(boxes: Float[np.ndarray, "boxes 4"]) -> Bool[np.ndarray, " boxes"]:
     """False for boxes that are flat, reversed or hold a NaN."""
     return (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+
+
+def area(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, " boxes"]:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+
+def iou(
+    first: Float[np.ndarray, "first 4"], second: Float[np.ndarray, "second 4"]
+) -> Float[np.ndarray, "first second"]:
+    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
+    shared = np.maximum(sides[..., 0], 0) * np.maximum(sides[..., 1], 0)
+    return shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-30)
+
+
+def suppress_duplicates(
+    boxes: Float[np.ndarray, "boxes 4"], scores: Float[np.ndarray, " boxes"], max_iou: float, most: int
+) -> list[int]:
+    """Non-maximum suppression: the indices to keep, best first."""
+    remaining, keep = np.argsort(-scores, kind="stable"), []
+    while len(remaining):
+        keep.append(int(remaining[0]))
+        if len(keep) == most:
+            break
+        remaining = remaining[1:][iou(boxes[remaining[:1]], boxes[remaining[1:]])[0] <= max_iou]
+    return keep

@@ -2,6 +2,10 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pydantic
 
 
 class InputError(Exception):
@@ -14,3 +18,10 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(name, choices, n=1)
     hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices) or '(none)'}."
     return InputError(f"Unknown {what} '{name}'. {hint}")
+
+
+def first_problem(error: "pydantic.ValidationError") -> str:
+    """Such as "images[3].width: Field required"."""
+    first = error.errors()[0]
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
+    return f"{place}: {first['msg']}" if place else first["msg"]

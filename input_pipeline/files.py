@@ -4,15 +4,17 @@ import json
 import os
 import uuid
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+import pydantic
 from etils import epath
 
-from input_pipeline.errors import InputError
+from input_pipeline.errors import InputError, first_problem
 
 # With TensorFlow installed, epath would import it for `gs://` paths; gcsfs does the same job.
 os.environ.setdefault("EPATH_USE_TF", "false")
 
+T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
 
@@ -32,6 +34,12 @@ def existing_folder(path: PathLike, what: str) -> epath.Path:
     return folder
 
 
+def resolve_image(name: str, folder: epath.Path) -> str:
+    """Where an image that a file names is. Files written on Windows use backslashes."""
+    name = name.replace("\\", "/")
+    return name if is_remote(name) else os.path.join(folder, os.path.expanduser(name))  # noqa: PTH111, PTH118
+
+
 def read_bytes(path: epath.Path) -> bytes:
     try:
         return path.read_bytes()
@@ -46,6 +54,15 @@ def read_json(path: epath.Path, object_hook: Callable[[dict[str, Any]], Any] | N
         raise InputError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON: {error}.") from error
+
+
+def read_json_as(
+    path: epath.Path, schema: type[T], layout: str, object_hook: Callable[[dict[str, Any]], Any] | None = None
+) -> T:
+    try:
+        return pydantic.TypeAdapter(schema).validate_python(read_json(path, object_hook))
+    except pydantic.ValidationError as error:
+        raise InputError(f"{path}: not in {layout}: {first_problem(error)}.") from error
 
 
 def read_versioned_json(path: epath.Path, newest_version: int) -> dict[str, Any]:
@@ -80,3 +97,13 @@ def cache_root(configured: str = "") -> epath.Path:
     """Where results that can be computed again are kept."""
     default = as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "flexrel"
     return as_path(configured or os.environ.get("FLEXREL_CACHE") or default)
+
+
+def claim_folder(marker: epath.Path, version: int, settings: dict[str, Any]) -> None:
+    """Records how a resumable output is being made, and refuses to add to one that was made otherwise."""
+    if not marker.exists():
+        write_json(marker, {"format_version": version, **settings})
+    stored = read_versioned_json(marker, version)
+    for key, value in settings.items():
+        if stored.get(key) != value:
+            raise InputError(f"{marker.parent}: was made with {key}={stored.get(key)}, not {value}. Use a new folder.")

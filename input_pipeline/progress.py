@@ -9,7 +9,9 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 
-def progress(items: Iterable[T], description: str, unit: str, total: int | None = None) -> Iterable[T]:
-    """Shows a bar on stderr once the work has taken two seconds."""
+def progress(
+    items: Iterable[T], description: str, unit: str, total: int | None = None, delay: float = 2
+) -> Iterable[T]:
+    """Shows a bar on stderr once the work has taken `delay` seconds."""
     interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(items, description, total, unit=f" {unit}", mininterval=interval, maxinterval=interval, delay=2)
+    return tqdm(items, description, total, unit=f" {unit}", mininterval=interval, maxinterval=interval, delay=delay)

@@ -30,6 +30,19 @@ class SkipReport:
             if len(self._examples[cause]) < _EXAMPLES_KEPT:
                 self._examples[cause].append(item)
 
+    def merge(self, other: dict[str, dict[str, Any]]) -> None:
+        """Adds what another report's `as_dict` gave."""
+        for cause, entry in other.items():
+            self.counts[cause] += entry["count"]
+            self._examples[cause] = (self._examples[cause] + entry["examples"])[:_EXAMPLES_KEPT]
+
+    def take(self) -> "SkipReport":
+        """Moves what has been counted so far to a new report."""
+        (taken := SkipReport()).merge(self.as_dict())
+        for kept in (self.counts, self._examples, self._seen):
+            kept.clear()
+        return taken
+
     def as_dict(self) -> dict[str, dict[str, Any]]:
         with self._lock:
             return {

@@ -6,13 +6,20 @@ from flexrel_jax.models.axes import Axes, named
 
 
 def dense(
-    name: str, features: int | tuple[int, ...], inputs: Axes, outputs: Axes, dtype: str, scale: float = 1.0
+    name: str,
+    features: int | tuple[int, ...],
+    inputs: Axes,
+    outputs: Axes,
+    dtype: str,
+    scale: float = 1.0,
+    bias: bool = True,
 ) -> nn.DenseGeneral:
     """A linear layer from the last `len(inputs)` axes, which starts with `scale` times the usual variance."""
     initializer = nn.initializers.variance_scaling(scale, "fan_in", "uniform")
     return nn.DenseGeneral(
         features,
         axis=tuple(range(-len(inputs), 0)),
+        use_bias=bias,
         kernel_init=named(initializer, *inputs, *outputs),
         bias_init=named(nn.initializers.zeros, *outputs),
         dtype=dtype,

@@ -1,11 +1,15 @@
 """Finds a published model's files, in a folder or on Hugging Face."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import huggingface_hub
 from etils import epath
 from huggingface_hub import errors
 
+from flexrel_jax.models.config import TowerSize
 from input_pipeline.errors import InputError
-from input_pipeline.files import as_path, is_remote
+from input_pipeline.files import as_path, is_remote, read_json
 
 
 def model_file(model: str, name: str) -> epath.Path:
@@ -25,3 +29,20 @@ def model_file(model: str, name: str) -> epath.Path:
         raise InputError(
             f"{model}: is not a folder here, and {name} did not download from Hugging Face: {reason}"
         ) from error
+
+
+def model_config(model: str, kinds: tuple[str, ...]) -> dict[str, Any]:
+    config = read_json(model_file(model, "config.json"))
+    if config.get("model_type") not in kinds:
+        raise InputError(f"{model}: is a {config.get('model_type')} model, not {' or '.join(kinds)}.")
+    return config
+
+
+def tower_size(config: Mapping[str, Any], default: TowerSize) -> TowerSize:
+    """`config.json` leaves out the values that are its architecture's defaults."""
+    return TowerSize(
+        config.get("hidden_size", default.width),
+        config.get("num_hidden_layers", default.depth),
+        config.get("num_attention_heads", default.heads),
+        config.get("intermediate_size", default.mlp),
+    )

@@ -1,5 +1,6 @@
 """Loads the frozen text embedder that relational targets come from: MiniLM, or its stand-in."""
 
+import collections
 import dataclasses
 import functools
 import zlib
@@ -9,6 +10,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import tokenizers
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Float, Int
 
 from flexrel_jax.models.config import ComputeConfig
@@ -19,12 +21,13 @@ from flexrel_jax.pretrained.arrays import read_safetensors
 from flexrel_jax.pretrained.conversion import Origin
 from flexrel_jax.pretrained.hub import model_file
 from input_pipeline.files import read_bytes
+from input_pipeline.progress import progress
+from input_pipeline.streams import in_batches
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 STAND_IN = "hashed_words_stand_in"
 MAX_TOKENS = 256  # where sentence-transformers cuts MiniLM's input
 
-_BATCH = 64
 _BERT_BLOCK = {
     "attention/query": "attention.self.query",
     "attention/key": "attention.self.key",
@@ -42,29 +45,37 @@ class TextEmbedder:
     module: nn.Module
     weights: Weights
     split: Callable[[str], list[int]]
+    lengths: tuple[int, ...] = (16, 32, 64, MAX_TOKENS)  # the few shapes that texts are padded to
+    padding: int = 0
 
     def tokenize(self, text: str, size: int) -> Int[np.ndarray, " size"]:
-        """Pads with 0. A longer text loses its end, but keeps its closing token."""
+        """A longer text loses its end, but keeps its closing token."""
         ids = self.split(text)
         ids = ids if len(ids) <= size else ids[: size - 1] + ids[-1:]
-        return np.array(ids + [0] * (size - len(ids)), np.int32)
+        return np.array(ids + [self.padding] * (size - len(ids)), np.int32)
 
     def embed(self, texts: Sequence[str]) -> Float[np.ndarray, "texts embedding"]:
-        """Unit vectors. Each distinct text is embedded once, beside others of a like length."""
-        distinct = sorted(set(texts), key=lambda text: (len(self.split(text)), text))
-        weights = jax.device_put(variables(self.weights))
+        """Unit vectors. Each distinct text is embedded once, in a shape that depends on it alone."""
+        by_length = collections.defaultdict(list)
+        for text in dict.fromkeys(texts):
+            tokens = len(self.split(text))
+            by_length[next((size for size in self.lengths if size >= tokens), self.lengths[-1])].append(text)
+        rows = jax.local_device_count() * (64 if jax.default_backend() == "cpu" else 256)
+        batches = [(size, batch) for size, own in by_length.items() for batch in in_batches(own, rows)]
         vectors: dict[str, np.ndarray] = {}
-        for start in range(0, len(distinct), _BATCH):
-            batch = distinct[start : start + _BATCH]
-            size = min(MAX_TOKENS, max(32, 1 << (len(self.split(batch[-1])) - 1).bit_length()))
-            ids = np.zeros((_BATCH, size), np.int32)
+        for size, batch in progress(batches, "Embedding text", "batches", delay=10):
+            ids = np.zeros((rows, size), np.int32)
             ids[: len(batch)] = [self.tokenize(text, size) for text in batch]
-            vectors.update(zip(batch, np.asarray(self._apply(weights, ids)), strict=False))
+            vectors.update(zip(batch, np.asarray(self._apply(ids)), strict=False))
         return np.array([vectors[text] for text in texts])
 
     @functools.cached_property
-    def _apply(self) -> Callable[..., jax.Array]:
-        return jax.jit(self.module.apply)
+    def _apply(self) -> Callable[[np.ndarray], jax.Array]:
+        """Splits a batch over this process's devices."""
+        mesh = Mesh(jax.local_devices(), "texts")
+        whole, split = NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("texts"))
+        apply = jax.jit(self.module.apply, in_shardings=(whole, split))
+        return functools.partial(apply, jax.device_put(variables(self.weights), whole))
 
 
 def text_module(name: str, width: int, compute: ComputeConfig) -> nn.Module:

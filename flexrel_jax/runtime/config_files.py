@@ -30,6 +30,11 @@ def base_config() -> ConfigDict:
     return ConfigDict(dataclasses.asdict(Config()), type_safe=False)
 
 
+def load_config(spec: str) -> ConfigDict:
+    """What another config file gives, to build on. `spec` is as for `--config`."""
+    return ConfigFile(spec).values()
+
+
 def parse_options(text: str | None, **defaults: Any) -> types.SimpleNamespace:
     """Reads the "k=v,k=v" after the colon of `--config`. Each value takes the type of its default."""
     options = dict(defaults)
@@ -54,14 +59,17 @@ class ConfigFile:
         with self._naming_the_line():
             self._names = runpy.run_path(str(self.path))
 
-    def load(self, overrides: Mapping[str, Any]) -> Config:
-        """Override values are as typed on a command line, or already parsed."""
+    def values(self) -> ConfigDict:
         get_config = self._function("get_config")
         with self._naming_the_line():
             values = get_config(self.options) if self.options else get_config()
         if not isinstance(values, ConfigDict):
             raise InputError(f"{self.path}: get_config must return a ConfigDict, such as flexrel_jax.base_config().")
-        with values.unlocked():
+        return values
+
+    def load(self, overrides: Mapping[str, Any]) -> Config:
+        """Override values are as typed on a command line, or already parsed."""
+        with (values := self.values()).unlocked():
             for key, value in overrides.items():
                 _override(values, key, value)
         return parse_config(Config, values.to_dict(), str(self.path))

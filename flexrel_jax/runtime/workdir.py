@@ -78,3 +78,8 @@ class Workdir:
             raise InputError(f"{self.path}: has no checkpoint of step {step}, only of {', '.join(map(str, steps))}.")
         weights = checkpoints.read_weights(self.checkpoints, step)
         return SavedModel(config.model, weights, Tokenizer.read(self.tokenizer), step)
+
+
+def model_settings(model: str) -> dict[str, Any]:
+    """A saved model's `config.model`, for a config that fine-tunes it."""
+    return dataclasses.asdict(Workdir(model).read_config().model)

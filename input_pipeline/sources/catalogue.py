@@ -3,7 +3,7 @@
 import importlib
 import logging
 
-from input_pipeline.errors import unknown_name
+from input_pipeline.errors import InputError, unknown_name
 from input_pipeline.skips import SkipReport
 from input_pipeline.sources.base import Source, SourceConfig
 
@@ -13,6 +13,7 @@ logger = logging.getLogger(__name__)
 READERS = {
     "coco": ("coco", "read_coco"),
     "grit": ("coco", "read_grit"),
+    "regions": ("regions", "RegionsSource"),
     "scenes": ("scenes", "DrawnScenes"),
     "tfds": ("tfds", "TfdsSource"),
 }
@@ -21,6 +22,8 @@ READERS = {
 def open_source(config: SourceConfig, skips: SkipReport) -> Source:
     if config.kind not in READERS:
         raise unknown_name("source kind", config.kind, READERS)
+    if not config.path and config.kind not in ("coco", "scenes"):
+        raise InputError(f"The {config.kind} source has no path. The top of the config file says how to give one.")
     module, reader = READERS[config.kind]
     source: Source = getattr(importlib.import_module(f"{__package__}.{module}"), reader)(config, skips)
     logger.info("Read %s: %s images", source.name, f"{len(source):,}")

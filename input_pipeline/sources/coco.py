@@ -9,7 +9,7 @@ from etils import epath
 
 from input_pipeline import boxes as box_ops
 from input_pipeline.errors import InputError
-from input_pipeline.files import as_path, existing_folder
+from input_pipeline.files import as_path, existing_folder, resolve_image
 from input_pipeline.records import Record, Style, clean_record
 from input_pipeline.skips import SkipReport
 from input_pipeline.sources.base import InMemorySource, Source, SourceConfig
@@ -103,7 +103,7 @@ class _JoinedFiles:
             regions = self.regions[image_id]
             record = clean_record(
                 str(image_id),
-                str(image_folder / self.file_names[image_id].replace("\\", "/")),
+                resolve_image(self.file_names[image_id], image_folder),
                 box_ops.from_xywh(np.array([region.xywh for region in regions])),
                 [region.text for region in regions],
                 [region.style for region in regions],

@@ -8,7 +8,7 @@ from etils import epath
 from typing_extensions import TypedDict
 
 from input_pipeline.errors import InputError
-from input_pipeline.files import read_json
+from input_pipeline.files import read_json_as
 
 # 139, 139.0 and "139" are one id.
 Id = Annotated[int | str, pydantic.Field(union_mode="left_to_right")]
@@ -49,15 +49,7 @@ def _without_masks(entry: dict[str, Any]) -> dict[str, Any]:
 
 def read_coco_file(path: epath.Path, required: tuple[str, ...]) -> CocoFile:
     """`required` names the keys that every annotation must have."""
-    content = read_json(path, _without_masks)
-    if not isinstance(content, dict):
-        raise InputError(f"{path}: not in COCO's layout: expected an object with 'images' and 'annotations'.")
-    try:
-        file = pydantic.TypeAdapter(CocoFile).validate_python(content)
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
-        raise InputError(f"{path}: not in COCO's layout: {place}: {first['msg']}.") from error
+    file = read_json_as(path, CocoFile, "COCO's layout", _without_masks)
     for index, annotation in enumerate(file.annotations):
         for key in required:
             if key not in annotation:

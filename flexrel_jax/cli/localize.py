@@ -1,0 +1,54 @@
+"""Make region captions from image-text pairs, with OWL-ViT."""
+
+import argparse
+
+from flexrel_jax.cli.arguments import DEFAULT_DETECTOR, fraction, positive_int, shard
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    layouts = "COCO captions, a .csv, .tsv, .jsonl or .tar file, or a folder of tars or of images with .txt files"
+    parser.add_argument("--captions", metavar="PATH", help=f"{layouts} (default: --images)")
+    parser.add_argument("--images", metavar="DIR", help="where relative image paths start (default: beside PATH)")
+    parser.add_argument("--output", required=True, metavar="DIR", help="run again to carry on")
+    parser.add_argument("--model", default=DEFAULT_DETECTOR, help="an OWL-ViT or OWLv2 id or folder (%(default)s)")
+    parser.add_argument("--threshold", type=fraction, default=0.1, help="keep boxes that score above this (0.1)")
+    parser.add_argument("--boxes-per-phrase", type=positive_int, default=1, metavar="N")
+    parser.add_argument("--filter", choices=("paper", "strict"), default="paper", help="strict keeps whole phrases")
+    parser.add_argument("--word-lists", metavar="DIR", help="files that replace the filter's word lists")
+    parser.add_argument("--image-column", metavar="NAME", help="if not image, file_name, path or the like")
+    parser.add_argument("--text-column", metavar="NAME", help="if not caption, text, alt or the like")
+    parser.add_argument("--shard", type=shard, default=(0, 1), metavar="I/N", help="this host's share, 0/N to N-1/N")
+    parser.add_argument("--images-per-file", type=positive_int, default=100, metavar="N", help="default: 100")
+
+
+def run(args: argparse.Namespace) -> None:
+    if not (args.captions or args.images):
+        args.parser.error("give --captions")
+
+    from flexrel_jax.curation.localize import Localizer, Settings
+    from flexrel_jax.curation.localize_report import write_report
+    from flexrel_jax.curation.pairs import open_streams
+    from flexrel_jax.curation.phrases import PhraseFilter, WordLists
+    from flexrel_jax.inference.detector import Detector
+    from input_pipeline.errors import InputError
+    from input_pipeline.files import as_path, existing_folder
+
+    images, output = args.images and existing_folder(args.images, "image folder"), as_path(args.output)
+    captions = as_path(args.captions or args.images)
+    streams = open_streams(captions, images, args.image_column, args.text_column)
+    words = WordLists.read(args.word_lists and existing_folder(args.word_lists, "folder of word lists"))
+    settings = Settings(args.model, args.threshold, args.boxes_per_phrase, args.images_per_file)
+    Localizer(settings, PhraseFilter(words, args.filter == "strict"), Detector).run(streams, output, *args.shard)
+
+    report = write_report(output)
+    for cause, entry in report["skipped"].items():
+        print(f"Skipped {entry['count']:,}: {cause}, such as {entry['examples'][0]}")
+    if not report["images"] and args.shard[1] == 1:
+        raise InputError(f"{captions}: gave no regions.")
+    print(
+        "{images:,} images, {boxes_per_image:.1f} boxes an image, {captions_per_box:.1f} captions a box\n"
+        "Caption pairs of a box that share a prefix: {shared_prefix:.1%}; "
+        "with the length token: {shared_prefix_with_length_token:.1%}".format(**report)
+    )
+    print(f"Report: {output / 'report.json'}, with lengths.png and contact_sheet.png")
+    print(f"Train on it: flexrel train --config regions:train={output} --workdir runs/mine")

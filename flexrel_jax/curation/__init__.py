@@ -1,0 +1,1 @@
+"""Making training data: localized captions, anonymous captions and the image filter."""

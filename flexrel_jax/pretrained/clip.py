@@ -1,0 +1,52 @@
+"""CLIP's text tower and tokenizer, from a CLIP, OWL-ViT or OWLv2 checkpoint."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tokenizers
+from tokenizers import normalizers, pre_tokenizers
+
+from flexrel_jax.models.clip import ClipText
+from flexrel_jax.models.config import ComputeConfig, TowerSize
+from flexrel_jax.models.weights import under
+from flexrel_jax.pretrained import conversion
+from flexrel_jax.pretrained.conversion import Origin
+from flexrel_jax.pretrained.hub import model_file, tower_size
+from flexrel_jax.pretrained.text_embedder import TextEmbedder, text_weight_shapes
+from input_pipeline.files import read_bytes, read_json
+
+_DEFAULT_SIZE = TowerSize(width=512, depth=12, heads=8, mlp=2048)
+_PIECES = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
+
+
+def _load_tokenizer(name: str) -> Callable[[str], list[int]]:
+    vocabulary = read_json(model_file(name, "vocab.json"))
+    lines = read_bytes(model_file(name, "merges.txt")).decode().splitlines()
+    merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges, end_of_word_suffix="</w>"))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
+    split = pre_tokenizers.Split(tokenizers.Regex(_PIECES), "removed", invert=True)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(False, use_regex=False)])
+    start, end = vocabulary["<|startoftext|>"], vocabulary["<|endoftext|>"]
+    return lambda text: [start, *tokenizer.encode(text.encode(errors="ignore").decode()).ids, end]
+
+
+def clip_text_embedder(
+    name: str, config: Mapping[str, Any], tensors: dict[str, np.ndarray], compute: ComputeConfig
+) -> TextEmbedder:
+    """`tensors` has the names "text_model.*" and "text_projection.weight"."""
+    text = config.get("text_config", {})
+    max_tokens = text.get("max_position_embeddings", 77 if config["model_type"] == "clip" else 16)
+    sizes = text.get("vocab_size", 49_408), max_tokens, config.get("projection_dim", 512)
+    module = ClipText(tower_size(text, _DEFAULT_SIZE), compute, *sizes)
+    recipe = {
+        "tokens/embedding": Origin("text_model.embeddings.token_embedding.weight"),
+        "positions/embedding": Origin("text_model.embeddings.position_embedding.weight"),
+        **conversion.torch_block("transformer/layers", "text_model.encoder.layers.{layer}", conversion.CLIP_BLOCK),
+        **conversion.torch_norm("norm", "text_model.final_layer_norm"),
+        **conversion.torch_linear("projection", "text_projection"),
+    }
+    weights = conversion.convert(under("text_", tensors), recipe, text_weight_shapes(module), name)
+    lengths = (*(length for length in (6, 8, 10, 12, 16, 32) if length < max_tokens), max_tokens)
+    return TextEmbedder(module, weights, _load_tokenizer(name), lengths)

@@ -1,0 +1,122 @@
+"""Regions files: one JSON object a line, with boxes in pixels. docs/formats.md describes them."""
+
+import array
+import bisect
+import codecs
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pydantic
+from etils import epath
+
+from input_pipeline import boxes as box_ops
+from input_pipeline.errors import InputError, first_problem
+from input_pipeline.files import as_path, resolve_image
+from input_pipeline.images import UnreadableImage, upright_size
+from input_pipeline.progress import progress
+from input_pipeline.records import Record, Style, clean_record
+from input_pipeline.skips import SkipReport
+from input_pipeline.sources.base import Source, SourceConfig
+
+FORMAT_VERSION = 1
+
+
+class Region(pydantic.BaseModel, coerce_numbers_to_str=True):
+    box: tuple[float, float, float, float] | None  # null is the whole image
+    caption: str
+    style: Literal["caption", "label", "anonymous"] = "caption"
+
+
+class Line(pydantic.BaseModel):
+    image: Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
+    image_id: int | str | None = None
+    regions: list[Region]
+    format_version: Annotated[int, pydantic.Field(le=FORMAT_VERSION)] = 1
+
+
+def region_entry(box: Iterable[float] | None, caption: str, **more: Any) -> dict[str, Any]:
+    return {"box": None if box is None else [round(float(value), 2) for value in box], "caption": caption, **more}
+
+
+def format_line(image: str, image_id: int | str, regions: Sequence[dict[str, Any]]) -> bytes:
+    line = json.dumps({"image": image, "image_id": image_id, "regions": regions}, ensure_ascii=False)
+    return f"{line}\n".encode(errors="backslashreplace")
+
+
+def _parse(line: bytes, place: str) -> Line:
+    try:
+        return Line.model_validate(json.loads(line))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{place}: is not UTF-8 text. Save the file as UTF-8.") from error
+    except pydantic.ValidationError as error:
+        raise InputError(f"{place}: {first_problem(error)}.") from error
+    except json.JSONDecodeError as error:
+        raise InputError(f"{place}: not valid JSON: {error.msg}. Each line holds one whole object.") from error
+
+
+def region_files(path: epath.Path) -> list[epath.Path]:
+    if not path.exists():
+        raise InputError(f"{path}: does not exist.")
+    files = sorted(path.glob("regions*.jsonl")) if path.is_dir() else [path]
+    if not files:
+        raise InputError(f"{path}: holds no regions*.jsonl file.")
+    return files
+
+
+class RegionsSource(Source):
+    """A file, or a folder of them. Every line is checked at the start, and only its offset stays in memory."""
+
+    def __init__(self, config: SourceConfig, skips: SkipReport) -> None:
+        path = as_path(config.path)
+        self.name, self._skips, self._files = str(path), skips, region_files(path)
+        self._images = as_path(config.images) if config.images else None
+        self._offsets, self._ends = array.array("q"), []
+        digest, styles, labels = hashlib.sha256(), set(), set()
+        for file in progress(self._files, "Checking", "files"):
+            for offset, line in self._lines(file):
+                if config.max_images and len(self._offsets) == config.max_images:
+                    break
+                self._offsets.append(offset)
+                digest.update(line.model_dump_json(include={"image_id", "regions"}).encode())
+                styles |= {region.style for region in line.regions}
+                labels |= {region.caption.strip() for region in line.regions if region.style == "label"}
+            self._ends.append(len(self._offsets))
+        if not self._offsets:
+            raise InputError(f"{path}: the dataset is empty: no image has a region.")
+        self.styles = frozenset(Style[name.upper()] for name in styles)
+        self.class_names, self.fingerprint = tuple(sorted(labels - {""})), digest.hexdigest()[:16]
+
+    def _lines(self, path: epath.Path) -> Iterator[tuple[int, Line]]:
+        offset = 0
+        with path.open("rb") as file:
+            for number, text in enumerate(file, 1):
+                if text.removeprefix(codecs.BOM_UTF8).strip():
+                    line = _parse(text, f"{path}, line {number}")
+                    if line.regions:
+                        yield offset, line
+                    else:
+                        self._skips.add("image with no usable region", f"{path.name}, line {number}")
+                offset += len(text)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __getitem__(self, index: int) -> Record:
+        path = self._files[bisect.bisect_right(self._ends, index)]
+        with path.open("rb") as file:
+            file.seek(self._offsets[index])
+            line = _parse(file.readline(), f"{path}, changed while in use")
+        image = resolve_image(line.image, self._images or path.parent)
+        image_id, regions = line.image if line.image_id is None else str(line.image_id), line.regions
+        try:
+            width, height = upright_size(image)
+        except UnreadableImage:  # counted, with its cause, by whoever loads the pixels
+            width, height, regions = 1, 1, []
+        boxes = np.array([region.box or (0, 0, width, height) for region in regions]).reshape(-1, 4)
+        if len(boxes) and boxes.max() <= 1 < min(width, height):
+            raise InputError(f"{path}: the boxes of {line.image} are all within 0 to 1. Give them in pixels.")
+        texts, styles = [r.caption for r in regions], [Style[r.style.upper()] for r in regions]
+        return clean_record(image_id, image, box_ops.normalise(boxes, width, height), texts, styles, self._skips, True)

@@ -1,0 +1,54 @@
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+from flexrel_jax.cli.arguments import DEFAULT_DETECTOR
+from flexrel_jax.inference.detector import Detector
+from flexrel_jax.models.config import FLOAT32
+from flexrel_jax.models.owl import PIXEL_MEAN, PIXEL_STD
+from flexrel_jax.models.weights import variables
+from flexrel_jax.pretrained.owl import load_owl
+from input_pipeline import boxes as box_ops
+from input_pipeline.images import read_upright, resize
+
+PHRASES = ["a man", "café's 12", "Red T-shirt!"]
+
+
+def reference(name, pixels):
+    import torch
+    import transformers
+
+    text = transformers.CLIPTokenizer.from_pretrained(name)(PHRASES * len(pixels), padding=True, return_tensors="pt")
+    images = torch.tensor(np.float32((pixels / 255 - PIXEL_MEAN) / PIXEL_STD)).permute(0, 3, 1, 2)
+    with torch.no_grad():
+        return transformers.AutoModelForZeroShotObjectDetection.from_pretrained(name)(pixel_values=images, **text)
+
+
+@pytest.mark.parametrize("model", ["owlvit", "random owlv2"])
+def test_boxes_and_scores_match_transformers(photos, tiny_owl, model):
+    name = DEFAULT_DETECTOR if model == "owlvit" else str(tiny_owl)
+    owl = load_owl(name, FLOAT32)
+    pixels = np.stack([resize(read_upright(str(path)), owl.image_size) for path in photos[:2]])
+    found, expected = jax.jit(owl.module.apply)(variables(owl.weights), pixels), reference(name, pixels)
+    centres, sides = np.split(expected.pred_boxes.numpy(), 2, axis=-1)
+    np.testing.assert_allclose(found.boxes, np.concatenate([centres - sides / 2, centres + sides / 2], -1), atol=1e-3)
+    scores = jax.nn.sigmoid(found.logits(np.stack([owl.text.embed(PHRASES)] * 2)))
+    np.testing.assert_allclose(scores, expected.logits.sigmoid(), atol=1e-3)
+    assert scores.max() > 0.05
+    if model != "owlvit":
+        np.testing.assert_allclose(found.objectness, expected.objectness_logits, atol=1e-3)
+
+
+def test_owlv2_pads_to_a_square_and_proposes_by_objectness(tiny_owl):
+    detector = Detector(str(tiny_owl))
+    image = detector.prepare(Image.new("RGB", (200, 100), "white"))
+    assert image.pixels[:32].min() == 255 and image.pixels[32:].max() == 0
+
+    expected = reference(tiny_owl, image.pixels[None])
+    centres, sides = np.split(expected.pred_boxes[0].numpy(), 2, axis=-1)
+    boxes = box_ops.clip(np.concatenate([centres - sides / 2, centres + sides / 2], -1) * [1, 2, 1, 2])
+    best = np.where(box_ops.has_area(boxes), expected.objectness_logits[0], -np.inf).argmax()
+    proposed = detector.propose(image, 5)
+    np.testing.assert_allclose(proposed.boxes[0], boxes[best], atol=1e-3)
+    assert np.triu(box_ops.iou(proposed.boxes, proposed.boxes), 1).max() <= 0.5
