@@ -1,6 +1,8 @@
 """A small decoder on frozen SigLIP-B/16, for a COCO folder. It trains on two cores in under an hour.
 
---config coco_small:data_dir=/path/to/coco[,max_images=3000]
+--config coco_small:data_dir=/path/to/coco[,max_images=3000][,slow_tasks]
+
+slow_tasks  also evaluates, on 20 images, the paper's region classification and open-ended detection
 """
 
 from collections.abc import Callable
@@ -11,7 +13,7 @@ from flexrel_jax import base_config, parse_options
 
 
 def get_config(options: str = "") -> ConfigDict:
-    given = parse_options(options, data_dir="", max_images=3000)
+    given = parse_options(options, data_dir="", max_images=3000, slow_tasks=False)
     config = base_config()
     config.total_steps = 1500
     config.batch_size = 16
@@ -39,6 +41,11 @@ def get_config(options: str = "") -> ConfigDict:
     config.optimizer.learning_rate = 1e-3
     config.optimizer.warmup_steps = 100
     config.optimizer.weight_decay = 0.1
+
+    config.eval.tasks += ("image_captioning", "region_captioning", "dense_captioning")
+    config.eval.slow_task_images = 20
+    if given.slow_tasks:
+        config.eval.tasks += ("region_classification_sampled", "open_ended_detection")
     return config
 
 

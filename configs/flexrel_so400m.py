@@ -1,10 +1,14 @@
-"""The full model, with FlexCap's pre-training schedule.
+"""The full model, with FlexCap's pre-training schedule, on a mixture of Visual Genome and COCO.
 
---config flexrel_so400m:data_dir=/path/to/coco[,prepared=gs://bucket/dataset][,faithful=true]
+--config flexrel_so400m:data_dir=COCO[,vg_dir=VISUAL_GENOME][,localized=DATASET]
 
-data_dir  a COCO folder: evaluated on, and trained on unless `prepared` is given
-prepared  a dataset made by `flexrel prepare`
-faithful  FlexCap as published: literal attention, the linear box token, and no relational loss
+Source     Weight  What it gives
+vg              2  region descriptions, attributes, and relationships as anonymous captions; DenseCap's training split
+coco            1  class labels and whole-image captions, with regions and anonymous captions if the folder has them
+localized       3  the output of `flexrel localize`, after `flexrel prepare`
+
+Each of the first two leaves out the other's test images. Either may also be a folder made by `flexrel prepare`.
+Evaluation is on COCO.
 """
 
 from ml_collections import ConfigDict
@@ -15,7 +19,7 @@ SIGLIP = "google/siglip-so400m-patch14-224"
 
 
 def get_config(options: str = "") -> ConfigDict:
-    given = parse_options(options, data_dir="", prepared="", faithful=False)
+    given = parse_options(options, data_dir="", vg_dir="", localized="")
     config = base_config()
     config.total_steps = 400_000
     config.batch_size = 4096
@@ -23,10 +27,14 @@ def get_config(options: str = "") -> ConfigDict:
     config.ckpt_steps = 1000
     config.keep_every_steps = 50_000
 
-    kind, path = ("tfds", given.prepared) if given.prepared else ("coco", given.data_dir)
-    config.data.train = {"main": {"kind": kind, "path": path, "split": "train"}}
+    config.data.train = {"coco": {"kind": "coco", "path": given.data_dir, "exclude_test_of": given.vg_dir}}
+    if given.vg_dir:
+        vg = {"kind": "vg", "path": given.vg_dir, "annotations": ("regions", "attributes", "anonymous")}
+        config.data.train.vg = {**vg, "exclude_test_of": given.data_dir, "weight": 2.0}
+    if given.localized:
+        config.data.train.localized = {"kind": "tfds", "path": given.localized, "weight": 3.0}
     config.data.eval = {"kind": "coco", "path": given.data_dir, "split": "val"}
-    config.data.shuffle_block = 256 if "://" in path else 0
+    config.data.shuffle_block = 256 if "://" in options else 0
     config.data.max_regions = 8
     config.data.max_region_tokens = 32
     config.data.token_budget = 128
@@ -35,11 +43,10 @@ def get_config(options: str = "") -> ConfigDict:
     config.model.image_size = 224
     config.model.encoder.variant = "So400m/14"
     config.model.decoder.update(width=768, depth=12, heads=12, mlp=3072)
-    if given.faithful:
-        config.model.update(attention="literal", box_token="linear")
-        config.relational.weight = 0.0
+    config.relational.text_tokens = 32
 
     config.optimizer.learning_rate = 1.6e-4
     config.optimizer.warmup_steps = 10_000
     config.optimizer.weight_decay = 0.05
+    config.eval.tasks += ("image_captioning", "region_classification_sampled")
     return config

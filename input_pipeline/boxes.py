@@ -13,6 +13,10 @@ def from_xywh(boxes: ArrayLike) -> Float[np.ndarray, "boxes 4"]:
     return np.concatenate([array[:, :2], array[:, :2] + array[:, 2:]], axis=1)
 
 
+def to_xywh(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, "boxes 4"]:
+    return np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], axis=1)
+
+
 def from_yxyx(boxes: ArrayLike) -> Float[np.ndarray, "boxes 4"]:
     """TFDS puts y first."""
     return np.asarray(boxes, np.float32).reshape(-1, 4)[:, [1, 0, 3, 2]]

@@ -89,8 +89,8 @@ def write_atomically(path: epath.Path, content: bytes) -> None:
     partial.replace(path)
 
 
-def write_json(path: epath.Path, value: Any) -> None:
-    write_atomically(path, (json.dumps(value, indent=2) + "\n").encode())
+def write_json(path: epath.Path, value: Any, indent: int | None = 2) -> None:
+    write_atomically(path, (json.dumps(value, indent=indent) + "\n").encode())
 
 
 def cache_root(configured: str = "") -> epath.Path:

@@ -74,12 +74,12 @@ def read_upright(path: str) -> Image.Image:
     return decode_image(read_image_file(path), path, apply_exif=True)
 
 
-def upright_size(path: str) -> tuple[int, int]:
-    """The width and height after EXIF rotation, without decoding."""
+def image_size(path: str, apply_exif: bool) -> tuple[int, int]:
+    """The width and height, without decoding."""
     with _opened(read_image_file(path), path) as image:
         # Pillow's TIFF reader has turned the size already.
         turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (image.height, image.width) if turned else image.size
+        return (image.height, image.width) if turned and apply_exif else image.size
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

@@ -46,6 +46,7 @@ class RowLayout:
     queries: int
     query_text_tokens: int
     packed: bool = True  # False gives each segment its own sequence, for literal attention
+    predicts_length: bool = True
 
     @property
     def slots(self) -> int:
@@ -103,7 +104,11 @@ class Packer:
             if slot < len(queries):
                 self._fill_query(row, slot, span.stop - 1, record.texts[region])
             else:
-                targets[span] = [*segment[1:], vocabulary.END]
+                targets[span] = [
+                    segment[1] if self.layout.predicts_length else vocabulary.PAD,
+                    *segment[2:],
+                    vocabulary.END,
+                ]
             start += len(segment) if self.layout.packed else self.layout.max_region_tokens
         return row
 

@@ -5,7 +5,7 @@ import enum
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from input_pipeline import boxes as box_ops
 from input_pipeline.skips import SkipReport
@@ -30,8 +30,15 @@ class Record:
     styles: Int[np.ndarray, " regions"]
     apply_exif: bool = False  # whether boxes refer to the image after EXIF rotation, or to the stored pixels
 
+    @classmethod
+    def without_regions(cls, image_id: str, image: str, apply_exif: bool = False) -> "Record":
+        return cls(image_id, image, np.zeros((0, 4), np.float32), (), np.zeros(0, np.int8), apply_exif)
+
     def of_style(self, style: Style) -> "Record":
-        keep = np.flatnonzero(self.styles == style)
+        return self.where(self.styles == style)
+
+    def where(self, chosen: Bool[np.ndarray, " regions"]) -> "Record":
+        keep = np.flatnonzero(chosen)
         return dataclasses.replace(
             self, boxes=self.boxes[keep], texts=tuple(self.texts[i] for i in keep), styles=self.styles[keep]
         )

@@ -19,6 +19,7 @@ import hypothesis
 import pytest
 
 from flexrel_jax.cli.main import main
+from flexrel_jax.evaluation.metrics.java_tools import missing_tools
 from flexrel_jax.runtime.environment import keep_freed_memory
 from tests.support.commands import QUICKSTART, run_flexrel, unavailable
 from tests.support.owl import save_random
@@ -46,6 +47,12 @@ def shared():
     if not (folder / "golden").is_dir():
         unavailable(f"the reference data is not in {folder}; set FLEXREL_TEST_DATA")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def java():
+    if problem := missing_tools():
+        unavailable(problem)
 
 
 @pytest.fixture(scope="session")

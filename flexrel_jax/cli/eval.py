@@ -42,11 +42,14 @@ def run(args: argparse.Namespace) -> None:
 def print_outcome(evaluator: "Evaluator") -> None:
     from flexrel_jax.pretrained.text_embedder import STAND_IN
 
-    for task, metrics in evaluator.outcome.results.items():
-        print(f"\n{task}\n  " + "  ".join(f"{name} {value:.3f}" for name, value in metrics.items()))
-        if "caption_similarity" in metrics and evaluator.config.relational.text_model == STAND_IN:
+    details = evaluator.details
+    for name, task in details["tasks"].items():
+        scores = "  ".join(f"{metric} {score['value']:.3f}" for metric, score in task["scores"].items())
+        print(f"\n{name} ({details['split']}, {task['images']:,} images{', supervised' * details['supervised']})")
+        print(f"  {scores}")
+        if "caption_similarity" in task["scores"] and evaluator.config.relational.text_model == STAND_IN:
             print("  (caption_similarity is by hashed words, a stand-in for MiniLM)")
-    print("\nOne held-out box, by the number of words asked for:")
-    for caption in evaluator.outcome.sample_captions:
-        print(f"  {caption}")
-    print(f"\nPicture: {evaluator.output / 'samples.png'}\nResults: {evaluator.output / 'results.json'}")
+    if evaluator.sample_captions:
+        print("\nOne held-out box, by the number of words asked for:", *evaluator.sample_captions, sep="\n  ")
+        print(f"\nPicture: {evaluator.output / 'samples.png'}")
+    print(f"Results: {evaluator.output / 'results.json'}\nReport:  {evaluator.output / 'report.html'}")

@@ -11,7 +11,7 @@ from flexrel_jax.cli.config_flags import parse_overrides
 from flexrel_jax.runtime.environment import prepare_environment
 from input_pipeline.errors import InputError
 
-COMMANDS = ("train", "eval", "prepare", "plan", "sweep", "localize")
+COMMANDS = ("train", "eval", "score", "prepare", "plan", "sweep", "localize")
 _INTERRUPTED = 130
 
 

@@ -1,47 +1,50 @@
 """Runs a config's tasks. Each host takes its share of the images, and encodes each of them once for all tasks."""
 
-import dataclasses
 import functools
+import hashlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 from etils import epath
 
+from flexrel_jax.evaluation import report
+from flexrel_jax.evaluation.captioning import ImageCaptioning, RegionCaptioning
+from flexrel_jax.evaluation.dense_captioning import DenseCaptioning
 from flexrel_jax.evaluation.length_compliance import LengthCompliance
-from flexrel_jax.evaluation.region_classification import RegionClassification
+from flexrel_jax.evaluation.open_ended_detection import OpenEndedDetection
+from flexrel_jax.evaluation.region_classification import RegionClassification, SampledClassification
 from flexrel_jax.evaluation.relational_retrieval import RelationalRetrieval
 from flexrel_jax.evaluation.samples import draw_samples
+from flexrel_jax.evaluation.saved_predictions import SavedPredictions
+from flexrel_jax.evaluation.subject import Subject
 from flexrel_jax.evaluation.task import NotApplicable, Prediction, Task
-from flexrel_jax.inference.predictor import Predictor
 from flexrel_jax.runtime import processes
 from flexrel_jax.runtime.config import Config
-from flexrel_jax.runtime.feature_cache import FeatureCache
 from flexrel_jax.runtime.workdir import SavedModel
-from flexrel_jax.training.program import encoder_is_frozen
 from input_pipeline.errors import InputError, unknown_name
-from input_pipeline.files import cache_root, write_json
-from input_pipeline.images import UnreadableImage, load_pixels
+from input_pipeline.images import UnreadableImage, read_image_file
 from input_pipeline.progress import progress
 from input_pipeline.records import Record
 from input_pipeline.skips import SkipReport
 from input_pipeline.sources.catalogue import open_source
+from input_pipeline.streams import in_batches
 
 logger = logging.getLogger(__name__)
 
 TASKS: dict[str, type[Task]] = {
     "region_classification": RegionClassification,
+    "region_classification_sampled": SampledClassification,
     "length_compliance": LengthCompliance,
+    "image_captioning": ImageCaptioning,
+    "region_captioning": RegionCaptioning,
+    "dense_captioning": DenseCaptioning,
+    "open_ended_detection": OpenEndedDetection,
     "relational_retrieval": RelationalRetrieval,
 }
 Results = dict[str, dict[str, float]]
-
-
-@dataclasses.dataclass
-class Outcome:
-    results: Results
-    sample_captions: list[str]
 
 
 class Evaluator:
@@ -58,61 +61,97 @@ class Evaluator:
         self._tasks: dict[str, Task] = {}
         for name in config.eval.tasks:
             try:
-                self._tasks[name] = TASKS[name](config, self._source)
+                self._tasks[name] = TASKS[name](config, self._source, self._skips)
             except NotApplicable as reason:
                 logger.warning("Leaving out %s: %s.", name, reason)
-        self.outcome = Outcome({}, [])
+        if not self._tasks:
+            raise InputError("None of eval.tasks can be run.")
+        self.details: dict[str, Any] = {}
+        self.sample_captions: list[str] = []
 
     def __call__(self, saved: SavedModel) -> Results:
-        predictor = Predictor(saved, self.config.compute)
-        predictions: dict[str, list[Prediction]] = {name: [] for name in self._tasks}
-        samples: list[str] | None = None
-        for indices, records, images in self._batches(self._image_loader(saved, predictor)):
-            scene = predictor.scene(images)
-            for name, task in self._tasks.items():
-                for index, record, entry in zip(indices, records, task.predict(predictor, scene, records), strict=True):
-                    if entry is not None:
-                        predictions[name].append({"index": index, "image_id": record.image_id, **entry})
-            if samples is None and processes.is_lead():
-                samples = draw_samples(predictor, scene, records, self.output / "samples.png")
-
-        by_process = processes.gather(predictions)
-        self._skips.log()
+        subject = Subject(saved, self.config)
+        by_process = processes.gather(self._predict(subject))
+        skipped = processes.gather(self._skips.as_dict())
         results: Results = {}
-        for name, task in self._tasks.items():
-            merged = sorted((entry for own in by_process for entry in own[name]), key=lambda entry: entry["index"])
-            if not merged:
-                raise InputError(f"{self._source.name}: no image could be used for {name}.")
-            try:
-                results[name] = task.score(merged)
-            except NotApplicable as reason:
-                logger.warning("Leaving out %s: %s.", name, reason)
         if processes.is_lead():
-            write_json(self.output / "skipped.json", self._skips.as_dict())
-            write_json(self.output / "results.json", results)
-        self.outcome = Outcome(results, samples or [])
-        return results
+            for other in skipped[1:]:
+                self._skips.merge(other)
+            results = self._score(subject, {name: [p for own in by_process for p in own[name]] for name in self._tasks})
+        return processes.gather(results)[0]
 
-    def _image_loader(self, saved: SavedModel, predictor: Predictor) -> Callable[[Record], np.ndarray]:
-        if not (self.config.data.cache_features and encoder_is_frozen(self.config, saved.weights)):
-            return functools.partial(load_pixels, size=saved.config.input_size)
-        cache = FeatureCache(cache_root(self.config.data.cache_dir), predictor.model, saved.weights)
-        cache.fill(self._source)
-        return cache.load
+    def _predict(self, subject: Subject) -> dict[str, list[Prediction]]:
+        """This host's predictions, from disk where an earlier run made them."""
+        made_from = subject.saved.fingerprint, subject.predictor.model.compute.dtype, self._source.fingerprint
+        stores = {
+            name: SavedPredictions(self.output / "predictions", name, (made_from, task.settings()))
+            for name, task in self._tasks.items()
+        }
+        predictions: dict[str, list[Prediction]] = {name: [] for name in self._tasks}
+        loader = functools.cache(lambda: subject.loader(self._source))
+        size, reused = self.config.eval.images_per_device * jax.local_device_count(), 0
+        for batch in in_batches(self._my_records(), size):
+            wanted = {name: [key for key, index, _ in batch if self._covers(name, index)] for name in self._tasks}
+            to_do = [name for name, keys in wanted.items() if not stores[name].by_image.keys() >= set(keys)]
+            reused += 0 if to_do else len(batch)
+            scene: Any = None
+            if any(self._tasks[name].needs_scene for name in to_do):
+                batch, images = self._load(batch, loader())
+                scene = subject.predictor.scene(np.stack(images + images[:1] * (size - len(batch)))) if batch else None
+            for name, task in self._tasks.items():
+                own = [entry for entry in batch if self._covers(name, entry[1])]
+                if own and name in to_do:
+                    made = task.predict(subject, scene, [record for _, _, record in own])
+                    stores[name].add({key: entry for (key, _, _), entry in zip(own, made, strict=True)})
+                for key, index, record in own:
+                    if (entry := stores[name].by_image[key]) is not None:
+                        predictions[name].append({"index": index, "image_id": record.image_id, **entry})
+        for store in stores.values():
+            store.flush()
+        if reused:
+            logger.info("Reused the saved predictions of %d images", reused)
+        return predictions
 
-    def _batches(self, load: Callable[[Record], np.ndarray]) -> Iterator[tuple[list[int], list[Record], np.ndarray]]:
-        """This host's images. The last batch is padded to the others' shape, but has only its own records."""
-        size = self.config.eval.images_per_device * jax.local_device_count()
+    def _covers(self, task: str, index: int) -> bool:
+        return not (self._tasks[task].slow and 0 < self.config.eval.slow_task_images <= index)
+
+    def _my_records(self) -> Iterator[tuple[str, int, Record]]:
+        """Each with its index, and a key that changes with the image file."""
         start, stop = (len(self._source) * (jax.process_index() + i) // jax.process_count() for i in (0, 1))
-        batch: list[tuple[int, Record, np.ndarray]] = []
-        for index, record in enumerate(
-            progress(self._source.scan(start, stop), "Evaluating", "images", stop - start), start
-        ):
+        records = progress(self._source.scan(start, stop), "Evaluating", "images", stop - start)
+        for index, record in enumerate(records, start):
             try:
-                batch.append((index, record, load(record)))
+                content = record.image_id.encode(errors="replace") + read_image_file(record.image)
+                yield f"{index}-{hashlib.sha256(content).hexdigest()[:12]}", index, record
             except UnreadableImage as error:
                 self._skips.add("unreadable image", str(error))
-            if len(batch) == size or (batch and index == stop - 1):
-                indices, records, images = map(list, zip(*batch, strict=True))
-                yield indices, records, np.stack(images + images[:1] * (size - len(batch)))
-                batch = []
+
+    def _load(
+        self, batch: Sequence[tuple[str, int, Record]], load: Callable[[Record], np.ndarray]
+    ) -> tuple[list[tuple[str, int, Record]], list[np.ndarray]]:
+        readable, images = [], []
+        for entry in batch:
+            try:
+                images.append(load(entry[2]))
+                readable.append(entry)
+            except UnreadableImage as error:
+                self._skips.add("unreadable image", str(error))
+        return readable, images
+
+    def _score(self, subject: Subject, predictions: dict[str, list[Prediction]]) -> Results:
+        scored = []
+        for name, task in self._tasks.items():
+            try:
+                if not predictions[name]:
+                    raise NotApplicable("no image has what it needs")
+                scored.append(report.Scored(name, task, len(predictions[name]), task.score(subject, predictions[name])))
+            except NotApplicable as reason:
+                logger.warning("Leaving out %s: %s.", name, reason)
+        self._skips.log()
+        if not scored:
+            raise InputError(f"{self._source.name}: no image could be evaluated.")
+        if any(entry.task.needs_scene for entry in scored):
+            first = {entry["index"] for own in predictions.values() for entry in own[:6]}
+            self.sample_captions = draw_samples(subject, [self._source[i] for i in sorted(first)], self.output)
+        self.details = report.write_results(scored, subject.saved, self._source, self._skips, self.output)
+        return {entry.name: entry.values for entry in scored}

@@ -4,34 +4,36 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from flexrel_jax.evaluation.task import Prediction, Task, image_rng
-from flexrel_jax.inference.predictor import Predictor
+from flexrel_jax.evaluation.metrics.bootstrap import mean_estimates
+from flexrel_jax.evaluation.subject import Subject
+from flexrel_jax.evaluation.task import Example, Prediction, Scores, Task, image_rng, object_boxes
+from flexrel_jax.inference.drawing import Marked
 from flexrel_jax.inference.prompts import Prompt
 from flexrel_jax.models.flexrel import Scene
-from input_pipeline.records import Record, Style
+from input_pipeline.records import Record
 from input_pipeline.tokenizer import count_words
 
 LENGTHS = range(1, 9)
-
-
-def object_boxes(record: Record) -> np.ndarray:
-    """The labelled boxes, or all of them if the image has no labels."""
-    labelled = record.of_style(Style.LABEL).boxes
-    return np.unique(labelled if len(labelled) else record.boxes, axis=0)
+_PAPER = (0.99, 0.96, 0.95, 0.96, 0.94, 0.97, 0.95, 0.95)
 
 
 class LengthCompliance(Task):
-    """One random object an image, as in FlexCap."""
+    protocol = "One random object an image, captioned at lengths 1 to 8 by greedy decoding with no forced stop."
+    published = {f"exact_{length}": f"FlexCap, COCO: {share}" for length, share in zip(LENGTHS, _PAPER, strict=True)}
 
-    def predict(self, predictor: Predictor, scene: Scene, records: Sequence[Record]) -> list[Prediction | None]:
+    def predict(self, subject: Subject, scene: Scene, records: Sequence[Record]) -> list[Prediction | None]:
         boxes = [image_rng(record).permutation(object_boxes(record))[:1] for record in records]
-        captions = predictor.generate(scene, boxes, [Prompt(length) for length in LENGTHS])
+        captions = subject.predictor.generate(scene, boxes, [Prompt(length) for length in LENGTHS])
         return [
             {"box": box[0].tolist(), "captions": [caption.text for caption in image[0]]} if image else None
             for box, image in zip(boxes, captions, strict=True)
         ]
 
-    def score(self, predictions: Sequence[Prediction]) -> dict[str, float]:
+    def score(self, subject: Subject, predictions: Sequence[Prediction]) -> Scores:
         exact = np.array([[count_words(text) for text in p["captions"]] for p in predictions]) == np.array(LENGTHS)
-        by_length = {f"exact_{length}": float(share) for length, share in zip(LENGTHS, exact.mean(axis=0), strict=True)}
-        return {"exact": float(exact.mean()), **by_length}
+        by_length = {f"exact_{length}": own for length, own in zip(LENGTHS, exact.T, strict=True)}
+        examples = [
+            Example(p["index"], own.mean(), [Marked(p["box"], [f"{k}: {t}" for k, t in enumerate(p["captions"], 1)])])
+            for p, own in zip(predictions, exact, strict=True)
+        ]
+        return Scores(mean_estimates({"exact": exact.mean(axis=1), **by_length}), examples)

@@ -5,30 +5,27 @@ from collections.abc import Sequence
 import numpy as np
 from etils import epath
 
-from flexrel_jax.evaluation.length_compliance import object_boxes
+from flexrel_jax.evaluation.subject import Subject
+from flexrel_jax.evaluation.task import object_boxes
 from flexrel_jax.inference.drawing import Marked, draw_panel, save_sheet
-from flexrel_jax.inference.predictor import Predictor
 from flexrel_jax.inference.prompts import Prompt
-from flexrel_jax.models.flexrel import Scene
-from input_pipeline.images import open_image
+from input_pipeline.boxes import area
+from input_pipeline.images import open_image, resize
 from input_pipeline.records import Record
 
 _IMAGES, _BOXES = 6, 3
 _LENGTHS = (1, 3, 5, 8)
 
 
-def _largest(boxes: np.ndarray) -> np.ndarray:
-    return boxes[np.argsort(-np.prod(boxes[:, 2:] - boxes[:, :2], axis=1), kind="stable")[:_BOXES]]
-
-
-def draw_samples(predictor: Predictor, scene: Scene, records: Sequence[Record], path: epath.Path) -> list[str]:
-    """Writes the picture, and returns its first box's captions."""
-    records = records[:_IMAGES]
-    boxes = [_largest(object_boxes(record)) for record in records]
-    captions = predictor.generate(scene, boxes, [Prompt(length) for length in _LENGTHS])
+def draw_samples(subject: Subject, records: Sequence[Record], output: epath.Path) -> list[str]:
+    """Writes `samples.png`, and returns its first box's captions."""
+    images = [open_image(record) for record in records[:_IMAGES]]
+    boxes = [own[np.argsort(-area(own), kind="stable")[:_BOXES]] for own in map(object_boxes, records[:_IMAGES])]
+    scene = subject.predictor.scene(np.stack([resize(image, subject.saved.config.input_size) for image in images]))
+    captions = subject.predictor.generate(scene, boxes, [Prompt(length) for length in _LENGTHS])
     marked = [
         [Marked(box, [f"{c.length}: {c.text}" for c in texts]) for box, texts in zip(own, image, strict=True)]
         for own, image in zip(boxes, captions, strict=True)
     ]
-    save_sheet([draw_panel(open_image(record), own) for record, own in zip(records, marked, strict=True)], path)
+    save_sheet([draw_panel(image, own) for image, own in zip(images, marked, strict=True)], output / "samples.png")
     return next((list(own[0].texts) for own in marked if own), [])

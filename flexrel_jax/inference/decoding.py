@@ -142,7 +142,8 @@ def log_likelihood(
     """log p(K) + log p(text | K), of segments that run from BOX to END and are padded after it."""
     logits = model.logits(_read_for_every_box(model, context, segments[:, :-1]))
     targets = jnp.broadcast_to(_per_sequence(context, segments[:, 1:]), logits.shape[:-1])
-    return jnp.where(targets == vocabulary.PAD, 0, _log_prob(logits, targets)).sum(-1)
+    log_probs = jnp.where(targets == vocabulary.PAD, 0, _log_prob(logits, targets))
+    return log_probs[..., 0 if model.config.predicts_length else 1 :].sum(-1)
 
 
 def embed(model: FlexRel, context: Context) -> Float[Array, "prefixes slots size"]:

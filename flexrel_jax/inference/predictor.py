@@ -18,6 +18,7 @@ from flexrel_jax.models.weights import variables
 from flexrel_jax.runtime import mesh as meshes
 from flexrel_jax.runtime.workdir import SavedModel
 from input_pipeline.boxes import WHOLE_IMAGE
+from input_pipeline.errors import InputError
 from input_pipeline.records import Style
 
 Boxes = Sequence[Float[np.ndarray, "boxes 4"]]  # one array an image
@@ -49,6 +50,8 @@ class Predictor:
         exact: bool = False,
     ) -> list[list[list[Caption]]]:
         """Captions by image, box and prompt. `exact` makes each hold just the number of words asked for."""
+        if not self.model.config.predicts_length and any(prompt.length is None for prompt in prompts):
+            raise InputError("This model was trained with model.predicts_length=False, so it needs a length.")
         settings = None if sampling is None else (sampling.seed, sampling.top_p, sampling.temperature)
         arguments = (encode_prompts(prompts, style, self.tokenizer), self._kinds, settings)
         decoded = self._for_each_box(

@@ -25,6 +25,7 @@ def overlap_weights(boxes: Float[Array, "*boxes 4"], grid: int) -> Float[Array, 
 class BoxToken(nn.Module):
     width: int
     pooled: bool
+    styled: bool
     dtype: str
 
     @nn.compact
@@ -36,7 +37,8 @@ class BoxToken(nn.Module):
     ) -> Float[Array, "batch slots width"]:
         # bfloat16 has 8 bits, too few for a coordinate.
         token = dense("corners", self.width, (None,), ("width",), "float32")(boxes).astype(self.dtype)
-        token += embedding("styles", len(Style), self.width, None, self.dtype, stddev=1.0)(styles)
+        if self.styled:
+            token += embedding("styles", len(Style), self.width, None, self.dtype, stddev=1.0)(styles)
         if self.pooled:
             weights = overlap_weights(boxes, math.isqrt(features.shape[1])).astype(self.dtype)
             token += dense("pooled", self.width, ("features",), ("width",), self.dtype)(weights @ features)

@@ -77,6 +77,8 @@ class ModelConfig:
     vocab_size: int = 32_128  # SigLIP's 32,000 pieces and the special tokens, rounded up to a multiple of 128
     attention: Literal["shared", "literal"] = "shared"
     box_token: Literal["pooled", "linear"] = "pooled"
+    styles: bool = True  # False drops the style embedding, as in FlexCap
+    predicts_length: bool = True  # False puts no loss on LENGTH-K, as in FlexCap; every caption then needs a length
     embedding_size: int = 384
 
     def __post_init__(self) -> None:

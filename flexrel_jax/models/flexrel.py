@@ -52,7 +52,7 @@ class FlexRel(nn.Module):
         config, dtype, width = self.config, self.compute.dtype, self.config.decoder.width
         self.encoder = ViT(config.encoder, self.compute)
         self.projection = dense("projection", width, ("features",), ("width",), dtype)
-        self.box_token = BoxToken(width, config.box_token == "pooled", dtype)
+        self.box_token = BoxToken(width, config.box_token == "pooled", config.styles, dtype)
         self.tokens = embedding("tokens", config.vocab_size, width, "vocab", dtype, stddev=0.5)
         self.positions = embedding("positions", vocabulary.MAX_SEGMENT_TOKENS, width, "positions", dtype, stddev=0.5)
         self.decoder = Transformer(config.decoder, self.compute)

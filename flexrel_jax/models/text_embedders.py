@@ -1,4 +1,4 @@
-"""The frozen text side of the relational loss: token ids, padded with 0, to unit vectors."""
+"""Frozen text models: padded token ids to unit vectors."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -6,7 +6,7 @@ from jaxtyping import Array, Float, Int
 
 from flexrel_jax.models.config import ComputeConfig, TowerSize
 from flexrel_jax.models.flexrel import unit_length
-from flexrel_jax.models.layers import embedding, layer_norm
+from flexrel_jax.models.layers import dense, embedding, layer_norm
 from flexrel_jax.models.transformer import BlockStyle, Transformer
 
 _BERT = BlockStyle(activation="gelu", epsilon=1e-12, post_norm=True)
@@ -34,6 +34,23 @@ class MiniLM(nn.Module):
         mask = (ids != 0)[:, None, None, :]
         x, _ = Transformer(self.size, self.compute, _BERT, name="transformer")(x[:, None], mask)
         return _pool(x[:, 0], ids)
+
+
+class SiglipText(nn.Module):
+    """It has no padding mask and pools the last position, so its input is always padded to full length."""
+
+    size: TowerSize
+    compute: ComputeConfig
+    vocab_size: int
+    max_tokens: int
+
+    @nn.compact
+    def __call__(self, ids: Int[Array, "batch tokens"]) -> Float[Array, "batch width"]:
+        width, dtype = self.size.width, self.compute.dtype
+        x = embedding("tokens", self.vocab_size, width, "vocab", dtype)(ids)
+        x += embedding("positions", self.max_tokens, width, "positions", dtype)(jnp.arange(ids.shape[1]))
+        x, _ = Transformer(self.size, self.compute, name="transformer")(x[:, None])
+        return unit_length(dense("projection", width, ("width",), (None,), dtype)(layer_norm("norm", dtype)(x[:, 0, -1])))
 
 
 class HashedWords(nn.Module):

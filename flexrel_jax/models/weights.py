@@ -1,10 +1,12 @@
 """Weights as one flat dict from "path/like/names" to arrays, which rules, checkpoints and errors can all name."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
+import numpy as np
 from flax import traverse_util
 
 from flexrel_jax.models.flexrel import FlexRel
@@ -26,6 +28,13 @@ def variables(weights: Weights) -> dict[str, Any]:
 
 def under(prefix: str, weights: Weights) -> Weights:
     return {name: value for name, value in weights.items() if name.startswith(prefix)}
+
+
+def fingerprint(weights: Weights, *settings: object) -> str:
+    digest = hashlib.sha256(" ".join(map(str, settings)).encode())
+    for name in sorted(weights):
+        digest.update(np.ascontiguousarray(weights[name]).data)
+    return digest.hexdigest()[:16]
 
 
 def init_weights(model: FlexRel, key: jax.Array) -> Weights:

@@ -16,6 +16,12 @@ from flexrel_jax.pretrained.hub import model_file, tower_size
 from flexrel_jax.pretrained.text_embedder import TextEmbedder, text_weight_shapes
 from input_pipeline.files import read_bytes, read_json
 
+TEXT_RECIPE = {  # SigLIP's text tower has these names too
+    "tokens/embedding": Origin("text_model.embeddings.token_embedding.weight"),
+    "positions/embedding": Origin("text_model.embeddings.position_embedding.weight"),
+    **conversion.torch_block("transformer/layers", "text_model.encoder.layers.{layer}", conversion.CLIP_BLOCK),
+    **conversion.torch_norm("norm", "text_model.final_layer_norm"),
+}
 _DEFAULT_SIZE = TowerSize(width=512, depth=12, heads=8, mlp=2048)
 _PIECES = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
 
@@ -40,13 +46,7 @@ def clip_text_embedder(
     max_tokens = text.get("max_position_embeddings", 77 if config["model_type"] == "clip" else 16)
     sizes = text.get("vocab_size", 49_408), max_tokens, config.get("projection_dim", 512)
     module = ClipText(tower_size(text, _DEFAULT_SIZE), compute, *sizes)
-    recipe = {
-        "tokens/embedding": Origin("text_model.embeddings.token_embedding.weight"),
-        "positions/embedding": Origin("text_model.embeddings.position_embedding.weight"),
-        **conversion.torch_block("transformer/layers", "text_model.encoder.layers.{layer}", conversion.CLIP_BLOCK),
-        **conversion.torch_norm("norm", "text_model.final_layer_norm"),
-        **conversion.torch_linear("projection", "text_projection"),
-    }
+    recipe = TEXT_RECIPE | conversion.torch_linear("projection", "text_projection")
     weights = conversion.convert(under("text_", tensors), recipe, text_weight_shapes(module), name)
     lengths = (*(length for length in (6, 8, 10, 12, 16, 32) if length < max_tokens), max_tokens)
     return TextEmbedder(module, weights, _load_tokenizer(name), lengths)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -12,6 +12,7 @@ from input_pipeline.packing import QUERY_SEGMENT, RowLayout
 from input_pipeline.sources.base import SourceConfig
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
+Length = Annotated[int, Field(ge=1, le=vocabulary.MAX_WORDS)]
 Multipliers = tuple[tuple[str, NonNegativeFloat], ...]  # (pattern, factor); the first match decides
 
 
@@ -73,9 +74,25 @@ class MeshConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class DenseCaptioningConfig:
+    boxes: str = "merged"  # or "ground_truth", "proposals" or a file
+    frame: Literal["pixels", "grit"] = "pixels"
+    lengths: tuple[Length, ...] = ()
+    confidence: Literal["mean", "sum", "joint"] = "mean"
+
+
+@dataclasses.dataclass(frozen=True)
 class EvalConfig:
     tasks: tuple[str, ...] = ("region_classification", "length_compliance", "relational_retrieval")
     images_per_device: PositiveInt = 8
+    slow_task_images: NonNegativeInt = 0
+    image_caption_length: Length | Literal[0] = 0
+    region_caption_length: Length | Literal[0] = 0
+    dense_captioning: DenseCaptioningConfig = DenseCaptioningConfig()
+    text_tower: str = "google/siglip-base-patch16-224"
+    detector: str = "google/owlvit-base-patch32"
+    proposals: PositiveInt = 128
+    object_names: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,4 +136,5 @@ class Config:
             self.relational.queries,
             self.relational.text_tokens,
             packed=self.model.attention == "shared",
+            predicts_length=self.model.predicts_length,
         )

@@ -18,7 +18,7 @@ from jaxtyping import Float
 
 from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.vit import ViT, scale_pixels
-from flexrel_jax.models.weights import Weights, under, variables
+from flexrel_jax.models.weights import Weights, fingerprint, under, variables
 from flexrel_jax.runtime import mesh as meshes
 from input_pipeline.errors import InputError
 from input_pipeline.files import write_atomically
@@ -38,10 +38,7 @@ class FeatureCache:
         """`weights` are NumPy arrays."""
         self._size, self._mesh = model.config.input_size, meshes.local_mesh()
         self._model, self._weights = model, under("encoder/", weights)
-        digest = hashlib.sha256(f"{_FORMAT_VERSION} {self._size} {model.compute.dtype}".encode())
-        for name in sorted(self._weights):
-            digest.update(np.ascontiguousarray(self._weights[name]).data)
-        self._folder = root / "features" / digest.hexdigest()[:16]
+        self._folder = root / "features" / fingerprint(self._weights, _FORMAT_VERSION, self._size, model.compute.dtype)
 
     def _path(self, record: Record) -> epath.Path:
         name = hashlib.sha256(read_image_file(record.image) + bytes([record.apply_exif])).hexdigest()[:32]

@@ -1,13 +1,16 @@
-"""Writes tables and plots, in which users' text stays text."""
+"""Writes tables, plots and pages, in which users' text stays text."""
 
+import base64
 import csv
 import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jinja2
 import matplotlib
 from etils import epath
 from matplotlib.figure import Figure
+from PIL import Image
 
 from input_pipeline.files import write_atomically
 
@@ -31,6 +34,23 @@ def new_figure(width: float, height: float) -> Figure:
     return Figure((width, height), dpi=110, layout="constrained")
 
 
-def save_figure(figure: Figure, path: epath.Path) -> None:
+def _png(figure: Figure) -> bytes:
     figure.savefig(file := io.BytesIO(), format="png")
-    write_atomically(path, file.getvalue())
+    return file.getvalue()
+
+
+def save_figure(figure: Figure, path: epath.Path) -> None:
+    write_atomically(path, _png(figure))
+
+
+def data_url(picture: Image.Image | Figure, longest: int = 1024) -> str:
+    if isinstance(picture, Figure):
+        return f"data:image/png;base64,{base64.b64encode(_png(picture)).decode()}"
+    (small := picture.copy()).thumbnail((longest, longest))
+    small.save(file := io.BytesIO(), "JPEG", quality=88)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def render(template: epath.Path, /, **values: Any) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    return environment.from_string(template.read_text()).render(values)

@@ -1,6 +1,7 @@
 """What a run stores, and where. docs/formats.md describes the files."""
 
 import dataclasses
+import functools
 import importlib.metadata
 import json
 import platform
@@ -8,7 +9,7 @@ from typing import Any
 
 import flexrel_jax
 from flexrel_jax.models.config import ModelConfig
-from flexrel_jax.models.weights import Weights
+from flexrel_jax.models.weights import Weights, fingerprint
 from flexrel_jax.runtime import checkpoints
 from flexrel_jax.runtime.config import Config
 from flexrel_jax.runtime.config_files import parse_config
@@ -26,6 +27,11 @@ class SavedModel:
     weights: Weights
     tokenizer: Tokenizer
     step: int
+    labels: tuple[str, ...] = ()  # the class names it was trained on, which make a score supervised
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.weights, self.tokenizer.fingerprint, self.config.attention)
 
 
 def as_stored(config: Config) -> dict[str, Any]:
@@ -48,7 +54,7 @@ class Workdir:
         """0 if there is no checkpoint."""
         return max(checkpoints.saved_steps(self.checkpoints), default=0)
 
-    def write_description(self, config: Config, tokenizer: Tokenizer, data: dict[str, Any]) -> None:
+    def write_description(self, config: Config, tokenizer: Tokenizer, data: dict[str, Any], labels: list[str]) -> None:
         versions = {"flexrel": flexrel_jax.__version__, "python": platform.python_version()}
         versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
         write_atomically(self.tokenizer, tokenizer.model)
@@ -56,6 +62,7 @@ class Workdir:
             "config": as_stored(config),
             "tokenizer": tokenizer.fingerprint,
             "data": data,
+            "labels": labels,
             "versions": versions,
         }
         write_json(self.description, {"format_version": FORMAT_VERSION, **description})
@@ -69,6 +76,9 @@ class Workdir:
     def read_config(self) -> Config:
         return parse_config(Config, self.read_description()["config"], str(self.description))
 
+    def labels(self) -> tuple[str, ...]:
+        return tuple(self.read_description().get("labels", ()))
+
     def read_model(self, step: int | None = None) -> SavedModel:
         config, steps = self.read_config(), checkpoints.saved_steps(self.checkpoints)
         if not steps:
@@ -77,7 +87,7 @@ class Workdir:
         if step not in steps:
             raise InputError(f"{self.path}: has no checkpoint of step {step}, only of {', '.join(map(str, steps))}.")
         weights = checkpoints.read_weights(self.checkpoints, step)
-        return SavedModel(config.model, weights, Tokenizer.read(self.tokenizer), step)
+        return SavedModel(config.model, weights, Tokenizer.read(self.tokenizer), step, self.labels())
 
 
 def model_settings(model: str) -> dict[str, Any]:

@@ -48,6 +48,15 @@ class TrainingData:
             for name, source in self.sources.items()
         }
 
+    def labels(self, workdir: Workdir) -> list[str]:
+        """The class names that the model is trained on, here or in the run that it starts from."""
+        names = set(workdir.labels() if workdir.latest_step() else ())
+        if self._config.init_from and not workdir.latest_step():
+            names |= set(read_model_description(self._config.init_from).labels)
+        if self._config.data.style_weights.label:
+            names |= {name for s in self.sources.values() if Style.LABEL in s.styles for name in s.class_names}
+        return sorted(names)
+
     def rows(
         self, tokenizer: Tokenizer, text_embedder: TextEmbedder | None, load_image: Callable[[Record], np.ndarray]
     ) -> TrainingRows:

@@ -61,9 +61,10 @@ class Trainer:
         """Returns False if SIGTERM ended the run early, after a save."""
         config, workdir = self.config, self.workdir
         loaded = {} if self.step else starting_weights(config, self.tokenizer, self.program.state_shapes.weights)
+        labels = self.data.labels(workdir)
         processes.barrier("workdir read")
         if processes.is_lead():
-            workdir.write_description(config, self.tokenizer, self.data.describe())
+            workdir.write_description(config, self.tokenizer, self.data.describe(), labels)
             discard_unfinished(workdir.checkpoints)
         processes.barrier("workdir written")
 
@@ -154,7 +155,8 @@ class Trainer:
         return (jax.tree.map(to_devices, batch) for batch in training_batches(rows, steps, config.batch_size, mine))
 
     def _snapshot(self) -> SavedModel:
-        return SavedModel(self.config.model, meshes.to_host(self.state.weights), self.tokenizer, self.step)
+        weights = meshes.to_host(self.state.weights)
+        return SavedModel(self.config.model, weights, self.tokenizer, self.step, self.workdir.labels())
 
     def _log_size(self) -> None:
         def millions(weights: Weights) -> str:

@@ -16,6 +16,7 @@ READERS = {
     "regions": ("regions", "RegionsSource"),
     "scenes": ("scenes", "DrawnScenes"),
     "tfds": ("tfds", "TfdsSource"),
+    "vg": ("vg", "VisualGenome"),
 }
 
 

@@ -8,12 +8,14 @@ import numpy as np
 from etils import epath
 
 from input_pipeline import boxes as box_ops
-from input_pipeline.errors import InputError
+from input_pipeline.errors import InputError, unknown_name
 from input_pipeline.files import as_path, existing_folder, resolve_image
 from input_pipeline.records import Record, Style, clean_record
 from input_pipeline.skips import SkipReport
+from input_pipeline.sources import vg_files
 from input_pipeline.sources.base import InMemorySource, Source, SourceConfig
 from input_pipeline.sources.coco_file import ImageEntry, read_coco_file
+from input_pipeline.sources.coco_splits import karpathy_images
 
 
 class FileKind(NamedTuple):
@@ -27,6 +29,7 @@ FILE_KINDS = {
     "regions": FileKind(Style.CAPTION, ("bbox", "caption")),
     "anonymous": FileKind(Style.ANONYMOUS, ("caption",)),
 }
+_YEARS = (2017, 2014)
 
 
 class _Region(NamedTuple):
@@ -40,13 +43,18 @@ def read_coco(config: SourceConfig, skips: SkipReport) -> Source:
     if not config.path:
         raise InputError("No COCO folder was given. Name one, as in --config coco_small:data_dir=/data/coco")
     root = existing_folder(config.path, "COCO folder")
-    split = f"{config.split}2017" if config.split in ("train", "val") else config.split
-    paths = {kind: root / "annotations" / f"{kind}_{split}.json" for kind in FILE_KINDS}
-    present = {path: FILE_KINDS[kind] for kind, path in paths.items() if path.exists()}
-    if not present:
-        names = ", ".join(path.name for path in paths.values())
-        raise InputError(f"{root / 'annotations'}: holds none of {names}.")
-    return _read_files(present, existing_folder(config.images or root / split, "image folder"), config, skips)
+    for name in set(config.annotations) - FILE_KINDS.keys():
+        raise unknown_name("COCO annotation", name, FILE_KINDS)
+    kinds = {name: kind for name, kind in FILE_KINDS.items() if name in (config.annotations or FILE_KINDS)}
+    if config.split.startswith("karpathy"):
+        return _read_karpathy(root, kinds, config, skips)
+
+    splits = [f"{config.split}{year}" for year in _YEARS] if config.split in ("train", "val") else [config.split]
+    for split in splits:
+        if present := _annotation_files(root, split, kinds):
+            return _read_files(present, existing_folder(config.images or root / split, "image folder"), config, skips)
+    names = ", ".join(f"{kind}_{splits[0]}.json" for kind in kinds)
+    raise InputError(f"{root / 'annotations'}: holds none of {names}.")
 
 
 def read_grit(config: SourceConfig, skips: SkipReport) -> Source:
@@ -56,6 +64,11 @@ def read_grit(config: SourceConfig, skips: SkipReport) -> Source:
     return _read_files({path: FILE_KINDS["regions"]}, images, config, skips)
 
 
+def _annotation_files(root: epath.Path, split: str, kinds: dict[str, FileKind]) -> dict[epath.Path, FileKind]:
+    paths = {root / "annotations" / f"{name}_{split}.json": kind for name, kind in kinds.items()}
+    return {path: kind for path, kind in paths.items() if path.exists()}
+
+
 def _read_files(
     files: dict[epath.Path, FileKind], images: epath.Path, config: SourceConfig, skips: SkipReport
 ) -> Source:
@@ -63,7 +76,31 @@ def _read_files(
     for path, kind in files.items():
         joined.add(path, kind)
     name = str(next(iter(files))) + (f" and {len(files) - 1} beside it" if len(files) > 1 else "")
-    return InMemorySource(name, joined.records(images, config.max_images), joined.class_names)
+    return InMemorySource(name, joined.records(images, config), joined.class_names)
+
+
+def _read_karpathy(root: epath.Path, kinds: dict[str, FileKind], config: SourceConfig, skips: SkipReport) -> Source:
+    """The split's own captions, with the other annotations of its images from either year's files."""
+    images, joined = karpathy_images(root, config.split), _JoinedFiles(skips)
+    others = {name: kind for name, kind in kinds.items() if name != "captions"}
+    by_year = [[_annotation_files(root, f"{part}{year}", others) for part in ("train", "val")] for year in _YEARS]
+    train, val = max(by_year, key=lambda files: sum(map(len, files)))
+    for path, kind in (train | val).items():
+        joined.add(path, kind)
+    folder, joined.file_names = existing_folder(config.images or root, "image folder"), {}
+    for image in images:
+        joined.file_names[image.image_id] = next((n for n in image.names if (folder / n).exists()), image.names[0])
+        if "captions" in kinds:
+            joined.regions[image.image_id] += [
+                _Region(box_ops.WHOLE_IMAGE, s["raw"], Style.CAPTION) for s in image.sentences
+            ]
+    return InMemorySource(f"{root} ({config.split})", joined.records(folder, config), joined.class_names)
+
+
+def _vg_test_images(folder: str) -> set[int]:
+    root = existing_folder(folder, "Visual Genome folder")
+    test = vg_files.split_ids(root, "test") or ()
+    return {coco_id for image_id, coco_id in vg_files.coco_ids(root).items() if image_id in test}
 
 
 @dataclasses.dataclass
@@ -97,9 +134,13 @@ class _JoinedFiles:
                 xywh = _normalise(annotation["bbox"], images[image_id]) if "bbox" in annotation else box_ops.WHOLE_IMAGE
                 self.regions[image_id].append(_Region(xywh, text, kind.style))
 
-    def records(self, image_folder: epath.Path, max_images: int) -> list[Record]:
+    def records(self, image_folder: epath.Path, config: SourceConfig) -> list[Record]:
+        excluded = _vg_test_images(config.exclude_test_of) if config.exclude_test_of else ()
         records: list[Record] = []
         for image_id in sorted(self.file_names, key=lambda image_id: (isinstance(image_id, str), image_id)):
+            if image_id in excluded:
+                self.skips.add("image in Visual Genome's test split", f"image {image_id}")
+                continue
             regions = self.regions[image_id]
             record = clean_record(
                 str(image_id),
@@ -113,7 +154,7 @@ class _JoinedFiles:
                 self.skips.add("image with no usable region", f"image {image_id}")
                 continue
             records.append(record)
-            if len(records) == max_images:
+            if len(records) == config.max_images:
                 break
         return records
 

@@ -55,3 +55,18 @@ def read_coco_file(path: epath.Path, required: tuple[str, ...]) -> CocoFile:
             if key not in annotation:
                 raise InputError(f"{path}: annotations[{index}] has no '{key}'.")
     return file
+
+
+class _Caption(TypedDict):
+    image_id: Id
+    caption: str
+
+
+class _Captions(TypedDict):
+    annotations: list[_Caption]
+
+
+def read_coco_captions(path: epath.Path) -> list[tuple[str, str]]:
+    """Each caption with its image's id. Scoring needs no list of images."""
+    annotations = read_json_as(path, _Captions, "COCO's captions layout")["annotations"]
+    return [(str(entry["image_id"]), entry["caption"]) for entry in annotations]

@@ -15,7 +15,7 @@ from etils import epath
 from input_pipeline import boxes as box_ops
 from input_pipeline.errors import InputError, first_problem
 from input_pipeline.files import as_path, resolve_image
-from input_pipeline.images import UnreadableImage, upright_size
+from input_pipeline.images import UnreadableImage, image_size
 from input_pipeline.progress import progress
 from input_pipeline.records import Record, Style, clean_record
 from input_pipeline.skips import SkipReport
@@ -112,9 +112,9 @@ class RegionsSource(Source):
         image = resolve_image(line.image, self._images or path.parent)
         image_id, regions = line.image if line.image_id is None else str(line.image_id), line.regions
         try:
-            width, height = upright_size(image)
+            width, height = image_size(image, apply_exif=True)
         except UnreadableImage:  # counted, with its cause, by whoever loads the pixels
-            width, height, regions = 1, 1, []
+            return Record.without_regions(image_id, image)
         boxes = np.array([region.box or (0, 0, width, height) for region in regions]).reshape(-1, 4)
         if len(boxes) and boxes.max() <= 1 < min(width, height):
             raise InputError(f"{path}: the boxes of {line.image} are all within 0 to 1. Give them in pixels.")

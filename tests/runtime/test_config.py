@@ -31,3 +31,16 @@ def test_a_misspelt_key_in_a_file_is_an_error(tmp_path):
     path.write_text("import flexrel_jax\ndef get_config():\n c = flexrel_jax.base_config()\n c.sede = 1\n return c")
     with pytest.raises(InputError, match="Did you mean 'seed'"):
         ConfigFile(str(path)).load({})
+
+
+@pytest.mark.parametrize("name", ["flexcap_pretrain", "flexcap_vg", "flexcap_qa"])
+def test_the_papers_configs_have_none_of_our_additions(name):
+    config = ConfigFile(name).load({})
+    model = config.model
+    assert (model.attention, model.box_token, model.styles, model.predicts_length) == (
+        "literal",
+        "linear",
+        False,
+        False,
+    )
+    assert config.relational.weight == 0 and not config.row_layout.predicts_length

@@ -1,22 +1,30 @@
 """Accuracy and mean average precision of class scores."""
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-
-def average_precision(scores: Float[np.ndarray, " items"], positive: Bool[np.ndarray, " items"]) -> float:
-    """The mean, over the positives, of the precision among all items that score at least as much."""
-    ranked, hits = np.sort(scores), np.sort(scores[positive])
-    return float(np.mean((len(hits) - np.searchsorted(hits, hits)) / (len(ranked) - np.searchsorted(ranked, hits))))
+from flexrel_jax.evaluation.metrics.bootstrap import Estimates, Weights, bootstrap
 
 
 def classification_metrics(
-    scores: Float[np.ndarray, "boxes classes"], labels: Int[np.ndarray, " boxes"]
-) -> dict[str, float]:
-    """Class means cover the classes that occur."""
-    correct, present = scores.argmax(axis=1) == labels, np.unique(labels)
-    return {
-        "top1": float(correct.mean()),
-        "mean_class": float(np.mean([correct[labels == label].mean() for label in present])),
-        "map": float(np.mean([average_precision(scores[:, label], labels == label) for label in present])),
-    }
+    scores: Float[np.ndarray, "boxes classes"], labels: Int[np.ndarray, " boxes"], images: Int[np.ndarray, " boxes"]
+) -> Estimates:
+    """Class means cover the classes that occur. A positive's precision counts all boxes that score at least as much."""
+    correct, rankings = scores.argmax(axis=1) == labels, []
+    for label in np.unique(labels):
+        order = np.argsort(-scores[:, label], kind="stable")
+        ranked, positive = -scores[order, label], labels[order] == label
+        rankings.append((order, positive, np.searchsorted(ranked, ranked[positive], side="right") - 1))
+
+    def statistic(image_weights: Weights) -> dict[str, float]:
+        weights, accuracies, precisions = image_weights[images], [], []
+        for order, positive, last_tied in rankings:
+            ranked = weights[order]
+            if ranked[positive].any():
+                precision = np.cumsum(ranked * positive)[last_tied] / np.maximum(np.cumsum(ranked)[last_tied], 1)
+                precisions.append(np.average(precision, weights=ranked[positive]))
+                accuracies.append(np.average(correct[order][positive], weights=ranked[positive]))
+        top1 = np.average(correct, weights=weights)
+        return {"top1": float(top1), "mean_class": float(np.mean(accuracies)), "map": float(np.mean(precisions))}
+
+    return bootstrap(statistic, images.max() + 1)

@@ -1,0 +1,35 @@
+"""Score anyone's predictions, with no model. Prints JSON."""
+
+import argparse
+import json
+
+_KINDS = {
+    "densecap": (
+        "COCO's layout with a caption on each box, or a Visual Genome folder",
+        "[{image_id, bbox, caption, score}] with x, y, width, height in pixels; or GRiT's",
+    ),
+    "captions": ("COCO captions", "[{image_id, caption}]"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    kinds = parser.add_subparsers(dest="kind", required=True)
+    for kind, (truth, predictions) in _KINDS.items():
+        own = kinds.add_parser(kind, help=predictions)
+        own.add_argument("--ground-truth", required=True, metavar="FILE", help=truth)
+        own.add_argument("--predictions", required=True, metavar="FILE", help=predictions)
+        if kind == "densecap":
+            own.add_argument("--frame", choices=("pixels", "grit"), default="pixels", help="grit: a long side of 720")
+            own.add_argument("--split", default="test", help="for a Visual Genome folder: test, val, train or all")
+
+
+def run(args: argparse.Namespace) -> None:
+    from flexrel_jax.evaluation import score_files
+    from input_pipeline.files import as_path
+
+    files = as_path(args.ground_truth), as_path(args.predictions)
+    if args.kind == "densecap":
+        scores = score_files.score_densecap(*files, args.frame, args.split)
+    else:
+        scores = score_files.score_captions(*files)
+    print(json.dumps(scores, indent=2))

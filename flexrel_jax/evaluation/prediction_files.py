@@ -1,0 +1,118 @@
+"""Reads anyone's predictions, and notices boxes that are in the wrong frame."""
+
+import collections
+import logging
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import pydantic
+from etils import epath
+from jaxtyping import Float
+from pydantic import FiniteFloat
+from typing_extensions import TypedDict
+
+from flexrel_jax.evaluation.metrics.densecap import Detections
+from input_pipeline import boxes as box_ops
+from input_pipeline.errors import InputError
+from input_pipeline.files import read_json_as
+from input_pipeline.sources.coco_file import Id
+
+logger = logging.getLogger(__name__)
+
+Size = tuple[float, float]
+Boxes = Float[np.ndarray, "boxes 4"]
+Text = Annotated[str, pydantic.Field(max_length=10_000), pydantic.BeforeValidator(lambda text: text or "")]
+NOTHING = Detections(np.zeros((0, 4)), [], np.zeros(0))
+
+_GRIT_LONG_SIDE = 720
+_IMAGES_CHECKED = 200
+
+
+class _Box(TypedDict):
+    image_id: Id
+    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+    score: FiniteFloat
+
+
+class _CaptionedBox(_Box):
+    caption: Annotated[Text, pydantic.Field(validation_alias=pydantic.AliasChoices("caption", "object_descriptions"))]
+
+
+class _Caption(TypedDict):
+    image_id: Id
+    caption: Text
+
+
+def require_known(path: epath.Path, what: str, ids: Iterable[str], known: Collection[str]) -> None:
+    if unknown := [name for name in ids if name not in known]:
+        more = f", like {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
+        raise InputError(f"{path}: {what} {unknown[0]} is not in the ground truth{more}.")
+
+
+def read_detections(path: epath.Path, with_captions: bool = True) -> dict[str, Detections]:
+    """By image id, with the boxes as corners in the file's own frame."""
+    schema: type[list[Any]] = list[_CaptionedBox] if with_captions else list[_Box]
+    by_image = collections.defaultdict(list)
+    for entry in read_json_as(path, schema, "the layout [{image_id, bbox, caption, score}]"):
+        by_image[str(entry["image_id"])].append(entry)
+    return {
+        image_id: Detections(
+            box_ops.from_xywh([entry["bbox"] for entry in own]),
+            [str(entry.get("caption", "")) for entry in own],
+            np.array([entry["score"] for entry in own]),
+        )
+        for image_id, own in by_image.items()
+    }
+
+
+def read_captions(path: epath.Path) -> dict[str, str]:
+    captions: dict[str, str] = {}
+    for entry in read_json_as(path, list[_Caption], "COCO's results layout, [{image_id, caption}]"):
+        if (image_id := str(entry["image_id"])) in captions:
+            raise InputError(f"{path}: image {image_id} has two captions. Give one an image.")
+        captions[image_id] = entry["caption"]
+    return captions
+
+
+def to_pixels(boxes: Boxes, size: Size, frame: str) -> Boxes:
+    return boxes * max(size) / _GRIT_LONG_SIDE if frame == "grit" else boxes
+
+
+class Placed(NamedTuple):
+    """One image's boxes, in what are taken to be pixels."""
+
+    predicted: Boxes
+    truth: Boxes
+    size: Size
+
+
+_MISTAKES: Mapping[str, Callable[[Boxes, Size], Boxes]] = {
+    "in GRiT's 720-pixel frame, which the frame option 'grit' reads": lambda b, size: to_pixels(b, size, "grit"),
+    "in pixels already, and not in GRiT's frame": lambda b, size: b * _GRIT_LONG_SIDE / max(size),
+    "fractions of the image's size, not pixels": lambda b, size: box_ops.to_pixels(b, *size),
+    "two corners, not x, y, width, height": lambda b, size: box_ops.to_xywh(b),
+}
+
+
+def warn_of_wrong_frame(images: Iterable[Placed]) -> None:
+    """Warns if another reading of the boxes fits the ground truth clearly better, or many leave their image."""
+    usable = [image for image in images if len(image.predicted) and len(image.truth)][:_IMAGES_CHECKED]
+    if not usable:
+        return
+
+    def fit(convert: Callable[[Boxes, Size], Boxes]) -> float:
+        best = [box_ops.iou(convert(i.predicted, i.size), i.truth).max(axis=1).mean() for i in usable]
+        return float(np.mean(best))
+
+    as_given, (better, reading) = fit(lambda boxes, size: boxes), max((fit(f), name) for name, f in _MISTAKES.items())
+    outside = np.mean(np.concatenate([(i.predicted[:, 2:] > 1.05 * np.array(i.size)).any(axis=1) for i in usable]))
+    if better > 1.15 * as_given:
+        message = (
+            "Warning: the boxes look to be in another frame: they fit better (mean IoU %.2f, not %.2f) if they are %s."
+        )
+        logger.warning(message, better, as_given, reading)
+    elif outside > 0.2:
+        logger.warning(
+            "Warning: %.0f%% of the boxes leave their image, so they may be in another frame.", 100 * outside
+        )

@@ -1,0 +1,34 @@
+"""The model under evaluation, with what tasks need to run it."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from flexrel_jax.inference.detector import Detector
+from flexrel_jax.inference.predictor import Predictor
+from flexrel_jax.runtime.config import Config
+from flexrel_jax.runtime.feature_cache import FeatureCache
+from flexrel_jax.runtime.workdir import SavedModel
+from flexrel_jax.training.program import encoder_is_frozen
+from input_pipeline.files import cache_root
+from input_pipeline.images import load_pixels
+from input_pipeline.records import Record
+from input_pipeline.sources.base import Source
+
+
+class Subject:
+    def __init__(self, saved: SavedModel, config: Config) -> None:
+        self.saved, self.predictor, self._config = saved, Predictor(saved, config.compute), config
+
+    @functools.cached_property
+    def detector(self) -> Detector:
+        return Detector(self._config.eval.detector)
+
+    def loader(self, source: Source) -> Callable[[Record], np.ndarray]:
+        """Gives what `Predictor.scene` takes: a frozen encoder's cached features, or else pixels."""
+        if not (self._config.data.cache_features and encoder_is_frozen(self._config, self.saved.weights)):
+            return functools.partial(load_pixels, size=self.saved.config.input_size)
+        cache = FeatureCache(cache_root(self._config.data.cache_dir), self.predictor.model, self.saved.weights)
+        cache.fill(source)
+        return cache.load
