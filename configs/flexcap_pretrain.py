@@ -18,7 +18,7 @@ def get_config(options: str = "") -> ConfigDict:
     config.data.eval.path = given.data_dir
     config.data.shuffle_block = 256 if "://" in given.localized else 0
 
-    config.model.update(attention="literal", box_token="linear", styles=False, predicts_length=False)
+    config.model.update(attention="literal", box_token="linear", styles=False, predicts_length=False, countdown=False)
     config.relational.weight = 0.0
 
     config.eval.tasks = ("region_classification_sampled", "length_compliance") if given.data_dir else ()

@@ -34,6 +34,7 @@ def get_config(options: str = "") -> ConfigDict:
 
     config.optimizer.learning_rate = 3e-3
     config.optimizer.warmup_steps = 100
+    config.eval.retrieval.baselines = ("random",)  # SigLIP too is a download
     config.eval.images_per_device = 32
     return config
 

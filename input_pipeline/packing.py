@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from input_pipeline import boxes as box_ops
 from input_pipeline import vocabulary
@@ -29,6 +29,7 @@ class Row(NamedTuple, Generic[A]):
     tokens: A  # [sequences tokens]
     segments: A  # [sequences tokens]: each token's slot, or NO_SEGMENT
     positions: A  # [sequences tokens]: restarts in each segment
+    words_left: A  # [sequences tokens]: how many of the segment's words have yet to begin; 0 before LENGTH-K
     targets: A  # [sequences tokens]: the next token, or PAD where there is no loss
     query_index: A  # [queries]: where each QUERY token is, in the flattened tokens
     query_valid: A  # [queries]
@@ -64,6 +65,7 @@ class RowLayout:
             tokens=np.full(self.token_shape, vocabulary.PAD, np.int32),
             segments=np.full(self.token_shape, NO_SEGMENT, np.int32),
             positions=np.zeros(self.token_shape, np.int32),
+            words_left=np.zeros(self.token_shape, np.int32),
             targets=np.full(self.token_shape, vocabulary.PAD, np.int32),
             query_index=np.zeros(self.queries, np.int32),
             query_valid=np.zeros(self.queries, bool),
@@ -74,6 +76,12 @@ class RowLayout:
 
 def caption_segment(pieces: Sequence[int], words: int) -> list[int]:
     return [vocabulary.BOX, vocabulary.length_token(words), *pieces]
+
+
+def count_down(segment: Sequence[int], starts_word: Bool[np.ndarray, " vocab"]) -> list[int]:
+    """`words_left` of a caption's segment. The box token predicts the length, so it is not told."""
+    words = segment[1] - vocabulary.FIRST_LENGTH + 1
+    return [0, *np.maximum(words - starts_word[list(segment[1:])].cumsum(), 0).tolist()]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +117,7 @@ class Packer:
                     *segment[2:],
                     vocabulary.END,
                 ]
+                row.words_left.reshape(-1)[span] = count_down(segment, self.tokenizer.starts_word)
             start += len(segment) if self.layout.packed else self.layout.max_region_tokens
         return row
 

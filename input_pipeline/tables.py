@@ -5,7 +5,7 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from etils import epath
@@ -34,11 +34,15 @@ def word_list(path: epath.Path) -> list[str]:
     return [entry for line in text_lines(path) if (entry := line.strip()) and not entry.startswith("#")]
 
 
-def read_table(path: epath.Path, columns: Columns, skips: SkipReport) -> Iterator[tuple[str, dict[str, Any]]]:
+def read_table(
+    path: epath.Path, columns: Columns, skips: SkipReport, optional: Collection[str] = ()
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yields each row's place, for messages, and its cells under the keys of `columns`."""
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-        return _read_json_lines(path, columns, skips)
-    return _read_delimited(path, columns, skips)
+    if not path.is_file():
+        raise InputError(f"{path}: is not a file.")
+    required = {key: names for key, names in columns.items() if key not in optional}
+    read = _read_json_lines if path.suffix.lower() in (".jsonl", ".ndjson", ".json") else _read_delimited
+    return read(path, columns, required, skips)
 
 
 def _plain(name: str) -> str:
@@ -55,7 +59,9 @@ def _wanted(columns: Columns) -> str:
     return " and ".join(f"'{known[0]}'" for known in columns.values())
 
 
-def _read_json_lines(path: epath.Path, columns: Columns, skips: SkipReport) -> Iterator[tuple[str, dict[str, Any]]]:
+def _read_json_lines(
+    path: epath.Path, columns: Columns, required: Columns, skips: SkipReport
+) -> Iterator[tuple[str, dict[str, Any]]]:
     rows, first_problem = 0, "it is empty"
     for number, line in enumerate(text_lines(path), 1):
         if not line.strip():
@@ -67,8 +73,8 @@ def _read_json_lines(path: epath.Path, columns: Columns, skips: SkipReport) -> I
             entry = None
         if not isinstance(entry, dict):
             cause = "line that is not a JSON object"
-        elif len(found := _match(entry, columns)) < len(columns):
-            cause = f"line without {_wanted(columns)}"
+        elif required.keys() - (found := _match(entry, columns)).keys():
+            cause = f"line without {_wanted(required)}"
         else:
             rows, values = rows + 1, list(entry.values())
             yield place, {key: values[index] for key, index in found.items()}
@@ -90,9 +96,11 @@ def _find_header(path: epath.Path, columns: Columns) -> tuple[int, str, list[str
     raise InputError(f"{path}: has no header row with the columns {_wanted(columns)}. {start}.")
 
 
-def _read_delimited(path: epath.Path, columns: Columns, skips: SkipReport) -> Iterator[tuple[str, dict[str, Any]]]:
+def _read_delimited(
+    path: epath.Path, columns: Columns, required: Columns, skips: SkipReport
+) -> Iterator[tuple[str, dict[str, Any]]]:
     csv.field_size_limit(MAX_CELL)
-    header_lines, delimiter, names = _find_header(path, columns)
+    header_lines, delimiter, names = _find_header(path, required)
     found, width = _match(names, columns), max(index + 1 for index, name in enumerate(names) if name.strip())
 
     def rows(**dialect: Any) -> Iterator[tuple[int, list[str]]]:

@@ -16,6 +16,7 @@ from types import SimpleNamespace
 
 import filelock
 import hypothesis
+import jax
 import pytest
 
 from flexrel_jax.cli.main import main
@@ -38,7 +39,12 @@ def common_tmp(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(common_tmp):
+    """Many tests compile the same programs, in this process and in others."""
     os.environ["FLEXREL_CACHE"] = str(common_tmp / "cache")
+    settings = {"compilation_cache_dir": str(common_tmp / "compiled"), "persistent_cache_min_compile_time_secs": 0.3}
+    for name, value in settings.items():
+        os.environ[f"JAX_{name.upper()}"] = str(value)
+        jax.config.update(f"jax_{name}", value)
 
 
 @pytest.fixture(scope="session")

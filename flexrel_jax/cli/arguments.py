@@ -3,8 +3,6 @@
 import argparse
 import math
 
-DEFAULT_DETECTOR = "google/owlvit-base-patch32"
-
 
 def positive_int(text: str) -> int:
     if not text.strip().isdecimal() or int(text) < 1:
@@ -12,14 +10,32 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
-def fraction(text: str) -> float:
+def _number(text: str) -> float:
     try:
-        value = float(text)
+        return float(text)
     except ValueError:
-        value = math.nan
-    if not 0 <= value <= 1:
-        raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, not '{text}'")
-    return value
+        return math.nan
+
+
+def fraction(text: str, lowest: int = 0) -> float:
+    if not lowest <= _number(text) <= 1:
+        raise argparse.ArgumentTypeError(f"expected a number from {lowest} to 1, not '{text}'")
+    return float(text)
+
+
+def signed_fraction(text: str) -> float:
+    return fraction(text, lowest=-1)
+
+
+def box(text: str) -> list[float]:
+    values = [_number(part) for part in text.strip(" []()").replace(",", " ").split()]
+    if len(values) != 4 or not all(map(math.isfinite, values)):
+        raise argparse.ArgumentTypeError(f"expected four numbers x0,y0,x1,y1 in pixels, not '{text}'")
+    return values
+
+
+def lengths(text: str) -> list[int]:
+    return [positive_int(part) for part in comma_list(text) or (text,)]
 
 
 def comma_list(text: str) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     config_flags.add_config(parser)
     parser.add_argument("--workdir", metavar="DIR", help="the run to evaluate; results go to DIR/eval")
     parser.add_argument("--step", type=int, metavar="N", help="a checkpoint other than the latest")
-    parser.add_argument("--model", help="evaluate this model in place of DIR's")
+    parser.add_argument("--model", help="a workdir, an exported folder or a Hugging Face id, in place of DIR's")
     parser.add_argument("--output", metavar="FOLDER", help="write the results here in place of DIR/eval")
     config_flags.add_hosts(parser)
 
@@ -29,10 +29,11 @@ def run(args: argparse.Namespace) -> None:
     processes.connect(args.coordinator, args.num_processes, args.process_id)
 
     from flexrel_jax.evaluation.evaluator import Evaluator
+    from flexrel_jax.runtime.saved_models import read_model
     from flexrel_jax.runtime.workdir import Workdir
     from input_pipeline.files import as_path
 
-    saved = Workdir(args.model or args.workdir).read_model(args.step)
+    saved = read_model(args.model, args.step) if args.model else Workdir(args.workdir).read_model(args.step)
     evaluator = Evaluator(config, as_path(args.output) if args.output else Workdir(args.workdir).evaluation)
     evaluator(saved)
     if processes.is_lead():
@@ -40,13 +41,17 @@ def run(args: argparse.Namespace) -> None:
 
 
 def print_outcome(evaluator: "Evaluator") -> None:
+    from tabulate import tabulate
+
     from flexrel_jax.pretrained.text_embedder import STAND_IN
 
     details = evaluator.details
     for name, task in details["tasks"].items():
         scores = "  ".join(f"{metric} {score['value']:.3f}" for metric, score in task["scores"].items())
         print(f"\n{name} ({details['split']}, {task['images']:,} images{', supervised' * details['supervised']})")
-        print(f"  {scores}")
+        print(
+            tabulate(task["table"], headers="firstrow") if task["table"] else f"  {scores or '(no answers to score)'}"
+        )
         if "caption_similarity" in task["scores"] and evaluator.config.relational.text_model == STAND_IN:
             print("  (caption_similarity is by hashed words, a stand-in for MiniLM)")
     if evaluator.sample_captions:

@@ -2,7 +2,8 @@
 
 import argparse
 
-from flexrel_jax.cli.arguments import DEFAULT_DETECTOR, fraction, positive_int, shard
+from flexrel_jax import defaults
+from flexrel_jax.cli.arguments import fraction, positive_int, shard
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -10,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--captions", metavar="PATH", help=f"{layouts} (default: --images)")
     parser.add_argument("--images", metavar="DIR", help="where relative image paths start (default: beside PATH)")
     parser.add_argument("--output", required=True, metavar="DIR", help="run again to carry on")
-    parser.add_argument("--model", default=DEFAULT_DETECTOR, help="an OWL-ViT or OWLv2 id or folder (%(default)s)")
+    parser.add_argument("--model", default=defaults.DETECTOR, help="an OWL-ViT or OWLv2 id or folder (%(default)s)")
     parser.add_argument("--threshold", type=fraction, default=0.1, help="keep boxes that score above this (0.1)")
     parser.add_argument("--boxes-per-phrase", type=positive_int, default=1, metavar="N")
     parser.add_argument("--filter", choices=("paper", "strict"), default="paper", help="strict keeps whole phrases")

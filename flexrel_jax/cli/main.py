@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import logging
+import re
 import sys
 from collections.abc import Sequence
 
@@ -11,7 +12,11 @@ from flexrel_jax.cli.config_flags import parse_overrides
 from flexrel_jax.runtime.environment import prepare_environment
 from input_pipeline.errors import InputError
 
-COMMANDS = ("train", "eval", "score", "prepare", "plan", "sweep", "localize")
+COMMANDS = (
+    *("caption", "describe", "ask", "serve", "similarity", "index", "search"),
+    *("train", "eval", "score", "analogies", "export", "plan", "sweep"),
+    *("prepare", "localize", "filter", "anonymize"),
+)
 _INTERRUPTED = 130
 
 
@@ -24,6 +29,8 @@ def build_parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(run=module.run, parser=command)
+        # So that "--box -5,0,40,40" is a value, and not an unknown flag.
+        command._negative_number_matcher = re.compile(r"-\.?\d")
     return parser
 
 

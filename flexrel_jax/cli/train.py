@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import shutil
 import sys
 
 from flexrel_jax.cli import config_flags
@@ -39,9 +40,11 @@ def run(args: argparse.Namespace) -> int:
     if evaluator and processes.is_lead():
         print_outcome(evaluator)
         folder = shlex.quote(args.workdir)
-        print("\nTry next:")
+        print("\nTry next" + ("" if shutil.which("flexrel") else f", after `source {sys.prefix}/bin/activate`") + ":")
+        if (image := workdir.evaluation / "example.png").exists():
+            print(f"  flexrel caption {folder} {shlex.quote(str(image))} --length 1,4,8")
+        print(f"  flexrel serve {folder}")
         print(f"  tensorboard --logdir {folder}")
-        print(f"  flexrel eval --config {shlex.quote(args.config)} --workdir {folder}")
         if config.data.eval.kind == "scenes":
             print("  flexrel train --config coco_small:data_dir=/path/to/coco --workdir runs/coco")
     return 0

@@ -15,20 +15,22 @@ from flexrel_jax.evaluation.captioning import ImageCaptioning, RegionCaptioning
 from flexrel_jax.evaluation.dense_captioning import DenseCaptioning
 from flexrel_jax.evaluation.length_compliance import LengthCompliance
 from flexrel_jax.evaluation.open_ended_detection import OpenEndedDetection
+from flexrel_jax.evaluation.question_answering import QuestionAnswering
 from flexrel_jax.evaluation.region_classification import RegionClassification, SampledClassification
-from flexrel_jax.evaluation.relational_retrieval import RelationalRetrieval
+from flexrel_jax.evaluation.relational_retrieval import RelationalPreference, RelationalRetrieval
 from flexrel_jax.evaluation.samples import draw_samples
 from flexrel_jax.evaluation.saved_predictions import SavedPredictions
 from flexrel_jax.evaluation.subject import Subject
 from flexrel_jax.evaluation.task import NotApplicable, Prediction, Task
 from flexrel_jax.runtime import processes
 from flexrel_jax.runtime.config import Config
-from flexrel_jax.runtime.workdir import SavedModel
+from flexrel_jax.runtime.saved_models import SavedModel
 from input_pipeline.errors import InputError, unknown_name
 from input_pipeline.images import UnreadableImage, read_image_file
 from input_pipeline.progress import progress
 from input_pipeline.records import Record
 from input_pipeline.skips import SkipReport
+from input_pipeline.sources.base import WithDistractors
 from input_pipeline.sources.catalogue import open_source
 from input_pipeline.streams import in_batches
 
@@ -43,6 +45,8 @@ TASKS: dict[str, type[Task]] = {
     "dense_captioning": DenseCaptioning,
     "open_ended_detection": OpenEndedDetection,
     "relational_retrieval": RelationalRetrieval,
+    "relational_preference": RelationalPreference,
+    "question_answering": QuestionAnswering,
 }
 Results = dict[str, dict[str, float]]
 
@@ -58,6 +62,8 @@ class Evaluator:
         if not config.data.eval.kind:
             raise InputError("data.eval names no source to evaluate on.")
         self._source = open_source(config.data.eval, self._skips)
+        if config.data.distractors.kind:
+            self._source = WithDistractors(self._source, open_source(config.data.distractors, self._skips))
         self._tasks: dict[str, Task] = {}
         for name in config.eval.tasks:
             try:

@@ -44,6 +44,13 @@ class _Caption(TypedDict):
     caption: Text
 
 
+class _Answer(pydantic.BaseModel, coerce_numbers_to_str=True):
+    """Under the names of any benchmark's submission format."""
+
+    question_id: Id = pydantic.Field(validation_alias=pydantic.AliasChoices("question_id", "questionId", "id", "image"))
+    answer: str = pydantic.Field(validation_alias=pydantic.AliasChoices("answer", "prediction"))
+
+
 def require_known(path: epath.Path, what: str, ids: Iterable[str], known: Collection[str]) -> None:
     if unknown := [name for name in ids if name not in known]:
         more = f", like {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
@@ -66,13 +73,23 @@ def read_detections(path: epath.Path, with_captions: bool = True) -> dict[str, D
     }
 
 
+def _one_each(path: epath.Path, what: str, entries: Iterable[tuple[object, str]]) -> dict[str, str]:
+    texts: dict[str, str] = {}
+    for name, text in entries:
+        if str(name) in texts:
+            raise InputError(f"{path}: {what} {name} has two predictions. Give one.")
+        texts[str(name)] = text
+    return texts
+
+
 def read_captions(path: epath.Path) -> dict[str, str]:
-    captions: dict[str, str] = {}
-    for entry in read_json_as(path, list[_Caption], "COCO's results layout, [{image_id, caption}]"):
-        if (image_id := str(entry["image_id"])) in captions:
-            raise InputError(f"{path}: image {image_id} has two captions. Give one an image.")
-        captions[image_id] = entry["caption"]
-    return captions
+    entries = read_json_as(path, list[_Caption], "COCO's results layout, [{image_id, caption}]")
+    return _one_each(path, "image", ((entry["image_id"], entry["caption"]) for entry in entries))
+
+
+def read_answers(path: epath.Path) -> dict[str, str]:
+    entries = read_json_as(path, list[_Answer], "the layout [{question_id, answer}]")
+    return _one_each(path, "question", ((entry.question_id, entry.answer) for entry in entries))
 
 
 def to_pixels(boxes: Boxes, size: Size, frame: str) -> Boxes:

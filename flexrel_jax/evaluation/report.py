@@ -8,7 +8,7 @@ from etils import epath
 from flexrel_jax.evaluation.task import Example, Scores, Task
 from flexrel_jax.inference.drawing import COLOURS, draw_boxes
 from flexrel_jax.runtime import outputs
-from flexrel_jax.runtime.workdir import SavedModel
+from flexrel_jax.runtime.saved_models import SavedModel
 from input_pipeline.files import write_atomically, write_json
 from input_pipeline.images import UnreadableImage, open_image
 from input_pipeline.skips import SkipReport
@@ -38,6 +38,7 @@ def write_results(
             "protocol": entry.task.protocol,
             "images": entry.images,
             "scores": {metric: estimate._asdict() for metric, estimate in entry.scores.estimates.items()},
+            "table": entry.scores.table,
             "published": entry.task.published,
         }
         for entry in scored
@@ -48,7 +49,7 @@ def write_results(
         "data": source.name,
         "split": scored[0].task.config.data.eval.split,
         # Most of these class names were training targets, so naming them is not the paper's zero-shot task.
-        "supervised": 2 * len(set(source.class_names) & set(saved.labels)) > len(source.class_names),
+        "supervised": 2 * len(set(source.class_names) & set(saved.facts.labels)) > len(source.class_names),
         "tasks": tasks,
         "skipped": skips.as_dict(),
     }

@@ -7,7 +7,7 @@ from etils import epath
 
 from flexrel_jax.evaluation.subject import Subject
 from flexrel_jax.evaluation.task import object_boxes
-from flexrel_jax.inference.drawing import Marked, draw_panel, save_sheet
+from flexrel_jax.inference.drawing import Marked, draw_panel, save_png, save_sheet
 from flexrel_jax.inference.prompts import Prompt
 from input_pipeline.boxes import area
 from input_pipeline.images import open_image, resize
@@ -18,7 +18,7 @@ _LENGTHS = (1, 3, 5, 8)
 
 
 def draw_samples(subject: Subject, records: Sequence[Record], output: epath.Path) -> list[str]:
-    """Writes `samples.png`, and returns its first box's captions."""
+    """Writes `samples.png`, and its first image alone as `example.png`. Returns the first box's captions."""
     images = [open_image(record) for record in records[:_IMAGES]]
     boxes = [own[np.argsort(-area(own), kind="stable")[:_BOXES]] for own in map(object_boxes, records[:_IMAGES])]
     scene = subject.predictor.scene(np.stack([resize(image, subject.saved.config.input_size) for image in images]))
@@ -28,4 +28,5 @@ def draw_samples(subject: Subject, records: Sequence[Record], output: epath.Path
         for own, image in zip(boxes, captions, strict=True)
     ]
     save_sheet([draw_panel(image, own) for image, own in zip(images, marked, strict=True)], output / "samples.png")
+    save_png(images[0], output / "example.png")
     return next((list(own[0].texts) for own in marked if own), [])

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from flexrel_jax.evaluation import prediction_files
+from flexrel_jax.evaluation import prediction_files, preference_study
+from flexrel_jax.evaluation.answer_scores import mean_by_image, question_scores
 from flexrel_jax.evaluation.metrics import densecap
 from flexrel_jax.evaluation.metrics.bootstrap import Estimates
 from flexrel_jax.evaluation.metrics.captions import caption_metrics
@@ -18,6 +19,7 @@ from input_pipeline.progress import progress
 from input_pipeline.skips import SkipReport
 from input_pipeline.sources import vg_files
 from input_pipeline.sources.coco_file import read_coco_captions, read_coco_file
+from input_pipeline.sources.questions import read_answers
 
 logger = logging.getLogger(__name__)
 
@@ -83,3 +85,21 @@ def score_captions(truth_path: epath.Path, path: epath.Path) -> dict[str, Any]:
     numbers = np.arange(len(captions)).tolist()
     estimates, _ = caption_metrics(list(captions.values()), [references[image] for image in captions], numbers)
     return as_json(estimates, images=len(captions))
+
+
+def score_answers(truth_path: epath.Path, path: epath.Path, stem: bool) -> dict[str, Any]:
+    answers, (questions, exact_match) = prediction_files.read_answers(path), read_answers(truth_path)
+    require_known(path, "question", answers, {question.question_id for question in questions})
+    if not (known := [question for question in questions if question.answers]):
+        raise InputError(f"{truth_path}: holds no answers.")
+    if unanswered := sum(question.question_id not in answers for question in known):
+        logger.warning("%d of %d questions have no prediction, and count as wrong.", unanswered, len(known))
+    scores, kinds = question_scores(known, answers, exact_match, stem), np.array([q.kind for q in known])
+    by_kind = {kind: scores[kinds == kind].mean() for kind in sorted(set(kinds.tolist()) - {""})}
+    estimates = mean_by_image(known, {"accuracy": scores})
+    return as_json(estimates, questions=len(known), unanswered=unanswered, by_answer_type=by_kind)
+
+
+def score_votes(key_path: epath.Path, path: epath.Path) -> dict[str, Any]:
+    estimates, counts = preference_study.tally(key_path, path)
+    return as_json(estimates, **counts)

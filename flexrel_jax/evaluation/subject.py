@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from flexrel_jax.inference.api import Model
 from flexrel_jax.inference.detector import Detector
 from flexrel_jax.inference.predictor import Predictor
 from flexrel_jax.runtime.config import Config
 from flexrel_jax.runtime.feature_cache import FeatureCache
-from flexrel_jax.runtime.workdir import SavedModel
+from flexrel_jax.runtime.saved_models import SavedModel
 from flexrel_jax.training.program import encoder_is_frozen
 from input_pipeline.files import cache_root
 from input_pipeline.images import load_pixels
@@ -25,9 +26,17 @@ class Subject:
     def detector(self) -> Detector:
         return Detector(self._config.eval.detector)
 
+    @functools.cached_property
+    def model(self) -> Model:
+        return Model(self.saved)
+
+    @property
+    def caches_features(self) -> bool:
+        return self._config.data.cache_features and encoder_is_frozen(self._config, self.saved.weights)
+
     def loader(self, source: Source) -> Callable[[Record], np.ndarray]:
         """Gives what `Predictor.scene` takes: a frozen encoder's cached features, or else pixels."""
-        if not (self._config.data.cache_features and encoder_is_frozen(self._config, self.saved.weights)):
+        if not self.caches_features:
             return functools.partial(load_pixels, size=self.saved.config.input_size)
         cache = FeatureCache(cache_root(self._config.data.cache_dir), self.predictor.model, self.saved.weights)
         cache.fill(source)

@@ -42,11 +42,12 @@ class Scores:
     examples: Sequence[Example] = ()
     figures: dict[str, Figure] = dataclasses.field(default_factory=dict)
     files: dict[str, Any] = dataclasses.field(default_factory=dict)  # by name: text, or a value to write as JSON
+    table: Sequence[Sequence[str]] = ()  # the estimates as rows of systems, under a header row
 
 
 class Task(abc.ABC):
     protocol: str
-    published: ClassVar[dict[str, str]] = {}  # by metric, the papers' figures with their setting
+    published: dict[str, str] = {}  # by metric, the papers' figures with their setting
     slow: ClassVar[bool] = False  # limited to eval.slow_task_images
     needs_scene: ClassVar[bool] = True
 

@@ -74,6 +74,10 @@ def decode(
     lengths = jnp.pad(prompts.lengths, ((0, 0), (vocabulary.FIRST_LENGTH, len(ids) - vocabulary.FIRST_PIECE)))
     lengths = _per_sequence(context, lengths)
 
+    def words_left(state: _Progress) -> Int[Array, "prefixes groups 1"]:
+        length = state.decoded.tokens[..., 0] - vocabulary.FIRST_LENGTH + 1  # below 0 until it is written
+        return jnp.maximum(length - state.words, 0)[..., None]
+
     def allowed(state: _Progress) -> Bool[Array, "prefixes groups vocab"]:
         # After a forced prefix, carrying on its last word would change it.
         at_boundary = ((state.step == 1) | (forced[:, state.step - 1] != FREE))[:, None]
@@ -81,10 +85,10 @@ def decode(
         may_end = ~mid_word & (state.words > 0)[..., None]
         may_start, may_continue = ~mid_word & kinds.starts_word, ~at_boundary & ~kinds.starts_word
         if exact:
-            words_left = (state.decoded.tokens[..., 0] - vocabulary.FIRST_LENGTH + 1 - state.words)[..., None]
-            hurried = steps - state.step <= words_left + 2
-            may_end &= words_left <= 0
-            may_start &= (words_left > 0) & ~(hurried & kinds.bare_space)
+            left = words_left(state)
+            hurried = steps - state.step <= left + 2
+            may_end &= left == 0
+            may_start &= (left > 0) & ~(hurried & kinds.bare_space)
             may_continue &= mid_word | ~hurried
         return jnp.where(state.step == 0, lengths, kinds.text & (may_start | may_continue) | is_end & may_end)
 
@@ -101,7 +105,8 @@ def decode(
     def advance(state: _Progress) -> _Progress:
         step = state.step
         mask = jnp.append(jnp.arange(steps) < step, True)[None, None, None]
-        states, own = model.extend(context, state.previous[..., None], slots, step[None, None, None], mask, state.past)
+        inputs = state.previous[..., None], slots, step[None, None, None], words_left(state)
+        states, own = model.extend(context, *inputs, mask, state.past)
         logits = model.logits(states)[:, :, 0]
         token = jnp.where(
             forced[:, step] == FREE, choose(jnp.where(allowed(state), logits, -jnp.inf), step), forced[:, step]
@@ -129,23 +134,27 @@ def _log_prob(logits: Float[Array, "*batch vocab"], tokens: Int[Array, " *batch"
     return jnp.take_along_axis(logits, tokens[..., None], axis=-1)[..., 0] - jax.nn.logsumexp(logits, axis=-1)
 
 
-def _read_for_every_box(model: FlexRel, context: Context, tokens: Int[Array, "texts tokens"]) -> Array:
+def _read_for_every_box(
+    model: FlexRel, context: Context, tokens: Int[Array, "texts tokens"], words_left: Int[Array, "texts tokens"]
+) -> Array:
     slots = _slots(context, len(tokens))
     shape = (*slots.shape[:2], tokens.shape[1])
-    fields = (_per_sequence(context, tokens), slots, jnp.arange(tokens.shape[1]))
+    fields = (_per_sequence(context, tokens), slots, jnp.arange(tokens.shape[1]), _per_sequence(context, words_left))
     return model.read(context, *(jnp.broadcast_to(field, shape) for field in fields))
 
 
 def log_likelihood(
-    model: FlexRel, context: Context, segments: Int[Array, "texts tokens"]
+    model: FlexRel, context: Context, segments: Int[Array, "texts tokens"], words_left: Int[Array, "texts tokens"]
 ) -> Float[Array, "prefixes groups"]:
     """log p(K) + log p(text | K), of segments that run from BOX to END and are padded after it."""
-    logits = model.logits(_read_for_every_box(model, context, segments[:, :-1]))
+    logits = model.logits(_read_for_every_box(model, context, segments[:, :-1], words_left[:, :-1]))
     targets = jnp.broadcast_to(_per_sequence(context, segments[:, 1:]), logits.shape[:-1])
     log_probs = jnp.where(targets == vocabulary.PAD, 0, _log_prob(logits, targets))
     return log_probs[..., 0 if model.config.predicts_length else 1 :].sum(-1)
 
 
 def embed(model: FlexRel, context: Context) -> Float[Array, "prefixes slots size"]:
-    states = _read_for_every_box(model, context, jnp.array([[vocabulary.BOX, vocabulary.QUERY]]))
+    states = _read_for_every_box(
+        model, context, jnp.array([[vocabulary.BOX, vocabulary.QUERY]]), jnp.zeros((1, 2), int)
+    )
     return model.embedding(states[:, :, 1])

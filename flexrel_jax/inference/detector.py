@@ -64,7 +64,7 @@ class Detector:
         self._variables = jax.device_put(variables(owl.weights), meshes.replicated(self._mesh))
         self._apply, self._embedding_size = jax.jit(owl.module.apply), owl.module.embedding_size
         self._phrases: cachetools.LRUCache[str, np.ndarray] = cachetools.LRUCache(_CACHED_PHRASES)
-        self.batch_size = self._mesh.size * (1 if jax.default_backend() == "cpu" else 16)
+        self.batch_size = meshes.images_at_once(self._mesh)
 
     def prepare(self, image: Image.Image) -> Prepared:
         if not self._pads:

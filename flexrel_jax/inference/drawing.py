@@ -91,5 +91,9 @@ def save_sheet(panels: Sequence[Image.Image], path: epath.Path, columns: int = 3
     for index, row in enumerate(rows):
         for column, panel in enumerate(row):
             sheet.paste(panel, (_MARGIN + column * cell, _MARGIN + sum(heights[:index])))
-    sheet.save(file := io.BytesIO(), "PNG")
+    save_png(sheet, path)
+
+
+def save_png(picture: Image.Image, path: epath.Path) -> None:
+    picture.save(file := io.BytesIO(), "PNG")
     write_atomically(path, file.getvalue())

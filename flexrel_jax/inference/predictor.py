@@ -12,13 +12,15 @@ from jaxtyping import Array, Float, Int
 
 from flexrel_jax.inference import decoding
 from flexrel_jax.inference.prompts import Caption, Prompt, Sampling, encode_prompts, encode_texts, read_caption
+from flexrel_jax.models.box_token import overlap_weights
 from flexrel_jax.models.config import ComputeConfig
-from flexrel_jax.models.flexrel import Context, FlexRel, Scene
+from flexrel_jax.models.flexrel import Context, FlexRel, Scene, unit_length
 from flexrel_jax.models.weights import variables
 from flexrel_jax.runtime import mesh as meshes
-from flexrel_jax.runtime.workdir import SavedModel
+from flexrel_jax.runtime.saved_models import SavedModel
 from input_pipeline.boxes import WHOLE_IMAGE
 from input_pipeline.errors import InputError
+from input_pipeline.packing import count_down
 from input_pipeline.records import Style
 
 Boxes = Sequence[Float[np.ndarray, "boxes 4"]]  # one array an image
@@ -70,7 +72,8 @@ class Predictor:
         parts: list[list[np.ndarray]] = [[] for _ in boxes]
         for indices, segments in encode_texts(texts, self.tokenizer, _MAX_SEQUENCES):
             columns += indices
-            scores = self._for_each_box(_log_likelihood, scene, boxes, style, len(indices), (segments,))
+            words_left = np.array([count_down(segment, self.tokenizer.starts_word) for segment in segments.tolist()])
+            scores = self._for_each_box(_log_likelihood, scene, boxes, style, len(indices), (segments, words_left))
             for part, image in zip(parts, scores, strict=True):
                 part.append(np.reshape(image, (-1, len(indices))))
         return [np.concatenate(part, axis=1)[:, np.argsort(columns)] for part in parts]
@@ -78,6 +81,10 @@ class Predictor:
     def embed(self, scene: Scene, boxes: Boxes) -> list[Float[np.ndarray, "boxes size"]]:
         embeddings = self._for_each_box(_embed, scene, boxes, Style.ANONYMOUS, 1, ())
         return [np.reshape(image, (-1, self.model.config.embedding_size)) for image in embeddings]
+
+    def appearance(self, scene: Scene, boxes: Boxes) -> list[Float[np.ndarray, "boxes features"]]:
+        features, grid = np.asarray(scene.features, np.float32), self.model.config.grid
+        return [np.asarray(_pool(own_boxes, own, grid)) for own_boxes, own in zip(boxes, features, strict=False)]
 
     def _for_each_box(
         self,
@@ -117,6 +124,11 @@ class Predictor:
 @functools.partial(jax.jit, static_argnums=0)
 def _scene(model: FlexRel, weights: Any, images: Array) -> Any:
     return model.apply(weights, images, method=FlexRel.scene)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _pool(boxes: Float[Array, "boxes 4"], features: Float[Array, "patches features"], grid: int) -> Array:
+    return unit_length(overlap_weights(boxes, grid) @ features)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -159,8 +171,8 @@ def _decode(
 _decode_exactly = functools.partial(_decode, exact=True)
 
 
-def _log_likelihood(model: FlexRel, context: Context, boxes: Array, segments: Int[Array, "texts tokens"]) -> Array:
-    return decoding.log_likelihood(model, context, segments)
+def _log_likelihood(model: FlexRel, context: Context, boxes: Array, *texts: Int[Array, "texts tokens"]) -> Array:
+    return decoding.log_likelihood(model, context, *texts)
 
 
 def _embed(model: FlexRel, context: Context, boxes: Array) -> Array:

@@ -15,7 +15,8 @@ from input_pipeline.packing import caption_segment
 from input_pipeline.records import Style
 from input_pipeline.tokenizer import Tokenizer
 
-_TOKENS_PER_WORD, _SPARE_TOKENS, _STEP_BUCKET = 3, 8, 16
+_TOKENS_PER_WORD, _SPARE_TOKENS = 3, 8
+_STEP_BUCKETS = (16, 32, 96)
 # How many words the model may add when it picks the length. Each possible word costs cache.
 _NATURAL_WORDS = {Style.CAPTION: 24, Style.LABEL: 8, Style.ANONYMOUS: vocabulary.MAX_WORDS}
 
@@ -64,7 +65,7 @@ def encode_prompts(prompts: Sequence[Prompt], style: Style, tokenizer: Tokenizer
         lengths[row, words:longest] = True
         forced.append([FREE if prompt.length is None else vocabulary.length_token(prompt.length), *pieces])
         steps = max(steps, len(pieces) + _TOKENS_PER_WORD * (longest - words) + _SPARE_TOKENS)
-    steps = min(steps + -steps % _STEP_BUCKET, vocabulary.MAX_SEGMENT_TOKENS)
+    steps = next((size for size in _STEP_BUCKETS if size >= steps), vocabulary.MAX_SEGMENT_TOKENS)
     padded: Any = np.array([row + [FREE] * (steps - len(row)) for row in forced], np.int32)
     return Prompts(padded, lengths)  # type: ignore[arg-type]
 

@@ -79,6 +79,7 @@ class ModelConfig:
     box_token: Literal["pooled", "linear"] = "pooled"
     styles: bool = True  # False drops the style embedding, as in FlexCap
     predicts_length: bool = True  # False puts no loss on LENGTH-K, as in FlexCap; every caption then needs a length
+    countdown: bool = True  # each token is told how many of the K words are left; FlexCap must count them
     embedding_size: int = 384
 
     def __post_init__(self) -> None:

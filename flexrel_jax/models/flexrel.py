@@ -55,6 +55,7 @@ class FlexRel(nn.Module):
         self.box_token = BoxToken(width, config.box_token == "pooled", config.styles, dtype)
         self.tokens = embedding("tokens", config.vocab_size, width, "vocab", dtype, stddev=0.5)
         self.positions = embedding("positions", vocabulary.MAX_SEGMENT_TOKENS, width, "positions", dtype, stddev=0.5)
+        self.countdown = embedding("countdown", vocabulary.MAX_WORDS + 1, width, "positions", dtype, stddev=0.5)
         self.decoder = Transformer(config.decoder, self.compute)
         self.norm = layer_norm("norm", dtype)
         self.caption_head = dense("caption_head", config.vocab_size, ("width",), ("vocab",), dtype, scale=0.1)
@@ -71,9 +72,10 @@ class FlexRel(nn.Module):
         tokens: Int[Array, "batch groups tokens"],
         segments: Int[Array, "batch groups tokens"],
         positions: Int[Array, "batch groups tokens"],
+        words_left: Int[Array, "batch groups tokens"],
     ) -> Tokens:
         """The last state of every token."""
-        return self.read(self.context(self.scene(images), boxes, styles), tokens, segments, positions)
+        return self.read(self.context(self.scene(images), boxes, styles), tokens, segments, positions, words_left)
 
     def encode(self, pixels: UInt8[Array, "batch size size 3"]) -> Float[Array, "batch patches features"]:
         return self.encoder(scale_pixels(pixels))
@@ -92,8 +94,11 @@ class FlexRel(nn.Module):
         # sees the same patches and gets the same state.
         box_tokens = box_tokens.reshape(-1, 1, box_tokens.shape[-1])
         patches = jnp.repeat(self.projection(scene.features), boxes.shape[1], axis=0)
-        first = box_tokens + self.positions(jnp.zeros((), int))
+        first = box_tokens + self._place(jnp.zeros((), int), jnp.zeros((), int))
         return Context(self._prefix(jnp.concatenate([patches, first], axis=1), patches.shape[1]), box_tokens)
+
+    def _place(self, positions: Int[Array, " *tokens"], words_left: Int[Array, " *tokens"]) -> Array:
+        return self.positions(positions) + (self.countdown(words_left) if self.config.countdown else 0)
 
     def _prefix(self, x: Float[Array, "prefixes tokens width"], patches: int) -> KeyValues:
         _, own = self.decoder(x[:, None])
@@ -105,14 +110,15 @@ class FlexRel(nn.Module):
         tokens: Int[Array, "batch groups tokens"],
         segments: Int[Array, "batch groups tokens"],
         positions: Int[Array, "batch groups tokens"],
+        words_left: Int[Array, "batch groups tokens"],
     ) -> Tokens:
         """The states of whole segments. Under literal attention, groups go in the order of their boxes."""
         shape = tokens.shape
-        tokens, segments, positions = (
-            x.reshape(len(context.box_tokens), -1, shape[-1]) for x in (tokens, segments, positions)
+        tokens, segments, positions, words_left = (
+            x.reshape(len(context.box_tokens), -1, shape[-1]) for x in (tokens, segments, positions, words_left)
         )
         mask = (segments[..., :, None] == segments[..., None, :]) & jnp.tri(shape[-1], dtype=bool)
-        states, _ = self.extend(context, tokens, segments, positions, mask, None)
+        states, _ = self.extend(context, tokens, segments, positions, words_left, mask, None)
         return states.reshape(*shape, -1)
 
     def extend(
@@ -121,6 +127,7 @@ class FlexRel(nn.Module):
         tokens: Int[Array, "prefixes groups tokens"],
         segments: Int[Array, "prefixes groups tokens"],
         positions: Int[Array, "#prefixes #groups tokens"],
+        words_left: Int[Array, "prefixes groups tokens"],
         mask: Mask,
         past: KeyValues | None,
     ) -> tuple[Tokens, KeyValues]:
@@ -129,7 +136,7 @@ class FlexRel(nn.Module):
             context.box_tokens, segments
         )
         x = jnp.where((tokens == vocabulary.BOX)[..., None], box_tokens, self.tokens(tokens))
-        x, own = self.decoder(x + self.positions(positions), mask, Memory(context.prefix, past))
+        x, own = self.decoder(x + self._place(positions, words_left), mask, Memory(context.prefix, past))
         return self.norm(x), own
 
     def logits(self, states: Tokens) -> Float[Array, "batch groups tokens vocab"]:
@@ -142,5 +149,5 @@ class FlexRel(nn.Module):
         """Touches every weight, for `init`."""
         size, slot = self.config.input_size, jnp.zeros((1, 1), int)
         token = slot[..., None]
-        states = self(jnp.zeros((1, size, size, 3), jnp.uint8), jnp.zeros((1, 1, 4)), slot, token, token, token)
+        states = self(jnp.zeros((1, size, size, 3), jnp.uint8), jnp.zeros((1, 1, 4)), slot, *[token] * 4)
         return self.logits(states), self.embedding(states)

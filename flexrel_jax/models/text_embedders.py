@@ -50,7 +50,9 @@ class SiglipText(nn.Module):
         x = embedding("tokens", self.vocab_size, width, "vocab", dtype)(ids)
         x += embedding("positions", self.max_tokens, width, "positions", dtype)(jnp.arange(ids.shape[1]))
         x, _ = Transformer(self.size, self.compute, name="transformer")(x[:, None])
-        return unit_length(dense("projection", width, ("width",), (None,), dtype)(layer_norm("norm", dtype)(x[:, 0, -1])))
+        return unit_length(
+            dense("projection", width, ("width",), (None,), dtype)(layer_norm("norm", dtype)(x[:, 0, -1]))
+        )
 
 
 class HashedWords(nn.Module):

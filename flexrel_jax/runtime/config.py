@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from flexrel_jax import defaults
 from flexrel_jax.models.config import ComputeConfig, ModelConfig
 from input_pipeline import vocabulary
 from input_pipeline.packing import QUERY_SEGMENT, RowLayout
@@ -27,6 +28,7 @@ class StyleWeights:
 class DataConfig:
     train: dict[str, SourceConfig] = dataclasses.field(default_factory=dict)
     eval: SourceConfig = SourceConfig(split="val")
+    distractors: SourceConfig = SourceConfig()
     max_regions: PositiveInt = 8
     max_region_tokens: Annotated[int, Field(gt=vocabulary.SEGMENT_OVERHEAD, le=vocabulary.MAX_SEGMENT_TOKENS)] = 32
     token_budget: PositiveInt = 128
@@ -82,6 +84,29 @@ class DenseCaptioningConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class RetrievalConfig:
+    baselines: tuple[Literal["random", "siglip", "siglip_tuned", "dinov2", "generated_caption"], ...] = (
+        "random",
+        "siglip",
+    )
+    embedding_files: tuple[str, ...] = ()
+    queries: NonNegativeInt = 0
+    judge: bool = False
+    study_against: str = ""
+    siglip: str = defaults.SIGLIP
+    dinov2: str = defaults.DINOV2
+
+
+@dataclasses.dataclass(frozen=True)
+class LanguageModelConfig:
+    endpoint: str = ""
+    model: str = ""
+    concurrency: PositiveInt = 4
+    timeout: PositiveFloat = 120
+    retries: NonNegativeInt = 3
+
+
+@dataclasses.dataclass(frozen=True)
 class EvalConfig:
     tasks: tuple[str, ...] = ("region_classification", "length_compliance", "relational_retrieval")
     images_per_device: PositiveInt = 8
@@ -89,10 +114,14 @@ class EvalConfig:
     image_caption_length: Length | Literal[0] = 0
     region_caption_length: Length | Literal[0] = 0
     dense_captioning: DenseCaptioningConfig = DenseCaptioningConfig()
-    text_tower: str = "google/siglip-base-patch16-224"
-    detector: str = "google/owlvit-base-patch32"
+    text_tower: str = defaults.SIGLIP
+    detector: str = defaults.DETECTOR
     proposals: PositiveInt = 128
     object_names: str = ""
+    retrieval: RetrievalConfig = RetrievalConfig()
+    llm: LanguageModelConfig = LanguageModelConfig()
+    question_boxes: PositiveInt = 16
+    stem_answers: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -25,15 +25,23 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
+def _on_cpu_host() -> bool:
+    return not on_tpu_host() and importlib.util.find_spec("jax_plugins") is None
+
+
+def avoid_cloud_look_ups() -> None:
+    """The tpu extra may be installed for `flexrel plan` alone."""
+    if importlib.util.find_spec("libtpu") and not on_tpu_host():
+        for name, value in (_NO_TPU | ({"JAX_PLATFORMS": "cpu"} if _on_cpu_host() else {})).items():
+            os.environ.setdefault(name, value)
+
+
 def prepare_environment() -> None:
-    defaults = dict(_QUIET_TENSORFLOW)
-    if not on_tpu_host():
-        defaults |= _NO_TPU
-        if not importlib.util.find_spec("jax_plugins"):  # nor a GPU; the tpu extra may be here for `flexrel plan`
-            defaults["JAX_PLATFORMS"] = "cpu"
-            keep_freed_memory()
-    for name, value in defaults.items():
+    for name, value in _QUIET_TENSORFLOW.items():
         os.environ.setdefault(name, value)
+    avoid_cloud_look_ups()
+    if _on_cpu_host():
+        keep_freed_memory()
 
 
 def prepare_to_compile_only() -> None:

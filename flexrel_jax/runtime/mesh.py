@@ -61,6 +61,11 @@ def local_mesh() -> Mesh:
     return Mesh(np.array(jax.local_devices()).reshape(-1, 1, 1), MESH_AXES, axis_types=(AxisType.Auto,) * 3)
 
 
+def images_at_once(mesh: Mesh) -> int:
+    """For inference. A CPU gains nothing from a batch."""
+    return mesh.size * (1 if mesh.devices.flat[0].platform == "cpu" else 16)
+
+
 def compute_for(compute: ComputeConfig, mesh: Mesh) -> ComputeConfig:
     device = mesh.devices.flat[0]
     capability = str(getattr(device, "compute_capability", ""))  # "9.0" on NVIDIA, "gfx942" on AMD

@@ -1,37 +1,22 @@
 """What a run stores, and where. docs/formats.md describes the files."""
 
 import dataclasses
-import functools
 import importlib.metadata
 import json
 import platform
 from typing import Any
 
 import flexrel_jax
-from flexrel_jax.models.config import ModelConfig
-from flexrel_jax.models.weights import Weights, fingerprint
 from flexrel_jax.runtime import checkpoints
 from flexrel_jax.runtime.config import Config
 from flexrel_jax.runtime.config_files import parse_config
+from flexrel_jax.runtime.saved_models import TOKENIZER_FILE, ModelFacts, SavedModel
 from input_pipeline.errors import InputError
 from input_pipeline.files import PathLike, as_path, read_versioned_json, write_atomically, write_json
 from input_pipeline.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow", "sentencepiece")
-
-
-@dataclasses.dataclass(frozen=True)
-class SavedModel:
-    config: ModelConfig
-    weights: Weights
-    tokenizer: Tokenizer
-    step: int
-    labels: tuple[str, ...] = ()  # the class names it was trained on, which make a score supervised
-
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        return fingerprint(self.weights, self.tokenizer.fingerprint, self.config.attention)
 
 
 def as_stored(config: Config) -> dict[str, Any]:
@@ -44,7 +29,7 @@ class Workdir:
         self.path = as_path(path)
         self.checkpoints = self.path / "checkpoints"
         self.description = self.path / "run.json"
-        self.tokenizer = self.path / "tokenizer.model"
+        self.tokenizer = self.path / TOKENIZER_FILE
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.skipped = self.path / "skipped.json"
@@ -54,7 +39,7 @@ class Workdir:
         """0 if there is no checkpoint."""
         return max(checkpoints.saved_steps(self.checkpoints), default=0)
 
-    def write_description(self, config: Config, tokenizer: Tokenizer, data: dict[str, Any], labels: list[str]) -> None:
+    def write_description(self, config: Config, tokenizer: Tokenizer, data: dict[str, Any], facts: ModelFacts) -> None:
         versions = {"flexrel": flexrel_jax.__version__, "python": platform.python_version()}
         versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
         write_atomically(self.tokenizer, tokenizer.model)
@@ -62,7 +47,8 @@ class Workdir:
             "config": as_stored(config),
             "tokenizer": tokenizer.fingerprint,
             "data": data,
-            "labels": labels,
+            "labels": facts.labels,
+            "text_model": facts.text_model,
             "versions": versions,
         }
         write_json(self.description, {"format_version": FORMAT_VERSION, **description})
@@ -76,20 +62,16 @@ class Workdir:
     def read_config(self) -> Config:
         return parse_config(Config, self.read_description()["config"], str(self.description))
 
-    def labels(self) -> tuple[str, ...]:
-        return tuple(self.read_description().get("labels", ()))
+    def read_facts(self) -> ModelFacts:
+        description = self.read_description()
+        return ModelFacts(self.read_config().model, description["text_model"], tuple(description["labels"]))
 
     def read_model(self, step: int | None = None) -> SavedModel:
-        config, steps = self.read_config(), checkpoints.saved_steps(self.checkpoints)
+        facts, steps = self.read_facts(), checkpoints.saved_steps(self.checkpoints)
         if not steps:
             raise InputError(f"{self.path}: has no checkpoint yet.")
         step = steps[-1] if step is None else step
         if step not in steps:
             raise InputError(f"{self.path}: has no checkpoint of step {step}, only of {', '.join(map(str, steps))}.")
         weights = checkpoints.read_weights(self.checkpoints, step)
-        return SavedModel(config.model, weights, Tokenizer.read(self.tokenizer), step, self.labels())
-
-
-def model_settings(model: str) -> dict[str, Any]:
-    """A saved model's `config.model`, for a config that fine-tunes it."""
-    return dataclasses.asdict(Workdir(model).read_config().model)
+        return SavedModel(facts, weights, Tokenizer.read(self.tokenizer), step)

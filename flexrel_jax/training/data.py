@@ -11,6 +11,7 @@ import numpy as np
 from flexrel_jax.pretrained.hub import model_file
 from flexrel_jax.pretrained.text_embedder import TextEmbedder
 from flexrel_jax.runtime.config import Config
+from flexrel_jax.runtime.saved_models import ModelFacts, read_facts, read_tokenizer
 from flexrel_jax.runtime.workdir import Workdir
 from input_pipeline.errors import InputError
 from input_pipeline.files import as_path
@@ -48,14 +49,16 @@ class TrainingData:
             for name, source in self.sources.items()
         }
 
-    def labels(self, workdir: Workdir) -> list[str]:
-        """The class names that the model is trained on, here or in the run that it starts from."""
-        names = set(workdir.labels() if workdir.latest_step() else ())
-        if self._config.init_from and not workdir.latest_step():
-            names |= set(read_model_description(self._config.init_from).labels)
-        if self._config.data.style_weights.label:
-            names |= {name for s in self.sources.values() if Style.LABEL in s.styles for name in s.class_names}
-        return sorted(names)
+    def model_facts(self, workdir: Workdir) -> ModelFacts:
+        """What the model learns from, here or in the run that it starts from."""
+        config = self._config
+        start = str(workdir.path) if workdir.latest_step() else config.init_from
+        earlier = read_facts(start) if start else ModelFacts(config.model)
+        labelled = [s for s in self.sources.values() if Style.LABEL in s.styles and config.data.style_weights.label]
+        labels = sorted({*earlier.labels, *(name for source in labelled for name in source.class_names)})
+        return ModelFacts(
+            config.model, config.relational.text_model if self.relational else earlier.text_model, tuple(labels)
+        )
 
     def rows(
         self, tokenizer: Tokenizer, text_embedder: TextEmbedder | None, load_image: Callable[[Record], np.ndarray]
@@ -80,8 +83,7 @@ class TrainingData:
         elif workdir.latest_step():
             tokenizer = Tokenizer.read(workdir.tokenizer)
         elif config.init_from:
-            Workdir(config.init_from).read_description()
-            tokenizer = Tokenizer.read(Workdir(config.init_from).tokenizer)
+            tokenizer = read_tokenizer(config.init_from)
         else:
             tokenizer = Tokenizer.train(list(self._sample_texts()), config.model.vocab_size)
             logger.info("Trained a tokenizer of %s tokens", f"{tokenizer.size:,}")

@@ -16,7 +16,8 @@ from flexrel_jax.runtime import processes
 from flexrel_jax.runtime.checkpoints import Checkpoints, discard_unfinished
 from flexrel_jax.runtime.config import Config
 from flexrel_jax.runtime.feature_cache import FeatureCache
-from flexrel_jax.runtime.workdir import SavedModel, Workdir
+from flexrel_jax.runtime.saved_models import SavedModel
+from flexrel_jax.runtime.workdir import Workdir
 from flexrel_jax.training.data import TrainingData
 from flexrel_jax.training.metric_log import MetricLog
 from flexrel_jax.training.optimizer import TrainState
@@ -48,6 +49,7 @@ class Trainer:
         self.tokenizer = self.data.tokenizer(workdir)
         if self.step:
             check_resumable(workdir, config, self.tokenizer, self.data.describe())
+        self.facts = self.data.model_facts(workdir)
         self.mesh = meshes.build_mesh(config.mesh, config.model, jax.devices())
         self.program = TrainProgram(config, self.mesh, self.data.relational)
         self.text_embedder = None
@@ -61,10 +63,9 @@ class Trainer:
         """Returns False if SIGTERM ended the run early, after a save."""
         config, workdir = self.config, self.workdir
         loaded = {} if self.step else starting_weights(config, self.tokenizer, self.program.state_shapes.weights)
-        labels = self.data.labels(workdir)
         processes.barrier("workdir read")
         if processes.is_lead():
-            workdir.write_description(config, self.tokenizer, self.data.describe(), labels)
+            workdir.write_description(config, self.tokenizer, self.data.describe(), self.facts)
             discard_unfinished(workdir.checkpoints)
         processes.barrier("workdir written")
 
@@ -155,8 +156,7 @@ class Trainer:
         return (jax.tree.map(to_devices, batch) for batch in training_batches(rows, steps, config.batch_size, mine))
 
     def _snapshot(self) -> SavedModel:
-        weights = meshes.to_host(self.state.weights)
-        return SavedModel(self.config.model, weights, self.tokenizer, self.step, self.workdir.labels())
+        return SavedModel(self.facts, meshes.to_host(self.state.weights), self.tokenizer, self.step)
 
     def _log_size(self) -> None:
         def millions(weights: Weights) -> str:

@@ -8,6 +8,7 @@ from flexrel_jax.models.weights import Weights, check_weights
 from flexrel_jax.pretrained.siglip import POSITIONS, load_siglip, resample_positions
 from flexrel_jax.runtime.config import Config
 from flexrel_jax.runtime.config_files import flatten_keys
+from flexrel_jax.runtime.saved_models import read_model
 from flexrel_jax.runtime.workdir import Workdir, as_stored
 from input_pipeline.errors import InputError
 from input_pipeline.tokenizer import Tokenizer
@@ -59,7 +60,7 @@ def check_resumable(workdir: Workdir, config: Config, tokenizer: Tokenizer, data
 def starting_weights(config: Config, tokenizer: Tokenizer, shapes: Weights) -> Weights:
     """Those weights of a new run that do not start at random."""
     if config.init_from:
-        saved = Workdir(config.init_from).read_model()
+        saved = read_model(config.init_from)
         if saved.tokenizer.fingerprint != tokenizer.fingerprint:
             raise InputError(
                 f"{config.init_from}: has another tokenizer than '{config.tokenizer}'. Pass --config.tokenizer="

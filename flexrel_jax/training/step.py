@@ -24,7 +24,9 @@ Embeddings = Float[Array, "batch queries size"]
 
 def _outputs(model: FlexRel, batch: Batch) -> tuple[Float[Array, ""], Embeddings]:
     """The summed caption loss, and the queries' embeddings."""
-    states = model(batch.image, batch.boxes, batch.styles, batch.tokens, batch.segments, batch.positions)
+    states = model(
+        batch.image, batch.boxes, batch.styles, batch.tokens, batch.segments, batch.positions, batch.words_left
+    )
     by_image = states.reshape(len(states), -1, states.shape[-1])
     embeddings = model.embedding(jnp.take_along_axis(by_image, batch.query_index[..., None], axis=1))
     return losses.caption_loss_sum(model.logits(states), batch.targets), embeddings

@@ -67,3 +67,22 @@ class InMemorySource(Source):
 
     def __getitem__(self, index: int) -> Record:
         return self._records[index]
+
+
+class WithDistractors(Source):
+    """A source, followed by another's images without their regions."""
+
+    def __init__(self, source: Source, distractors: Source) -> None:
+        self._source, self._distractors = source, distractors
+        self.name = f"{source.name}, with {len(distractors):,} distractors"
+        self.class_names, self.styles = source.class_names, source.styles
+        self.fingerprint = source.fingerprint + distractors.fingerprint
+
+    def __len__(self) -> int:
+        return len(self._source) + len(self._distractors)
+
+    def __getitem__(self, index: int) -> Record:
+        if index < len(self._source):
+            return self._source[index]
+        record = self._distractors[index - len(self._source)]
+        return record.where(np.zeros(len(record.texts), bool))

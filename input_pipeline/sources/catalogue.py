@@ -13,6 +13,10 @@ logger = logging.getLogger(__name__)
 READERS = {
     "coco": ("coco", "read_coco"),
     "grit": ("coco", "read_grit"),
+    "groups": ("relsim", "read_groups"),
+    "images": ("relsim", "read_images"),
+    "relsim": ("relsim", "read_relsim"),
+    **dict.fromkeys(("vqav2", "okvqa", "gqa", "vizwiz", "msrvtt_qa", "msvd_qa"), ("questions", "QuestionSource")),
     "regions": ("regions", "RegionsSource"),
     "scenes": ("scenes", "DrawnScenes"),
     "tfds": ("tfds", "TfdsSource"),

@@ -1,9 +1,10 @@
 """Drawn scenes of shapes in relations: a dataset that needs no download."""
 
 import io
+import itertools
 import zlib
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -12,6 +13,8 @@ from input_pipeline import boxes as box_ops
 from input_pipeline.records import Record, Style
 from input_pipeline.skips import SkipReport
 from input_pipeline.sources.base import Source, SourceConfig
+
+TRIPLETS = "triplets"
 
 _CANVAS = 96
 _DEFAULT_SCENES = 100_000
@@ -117,8 +120,23 @@ def _draw(figures: list[Figure], boxes: np.ndarray, background: tuple[int, ...])
     return file.getvalue()
 
 
+def _background(rng: np.random.Generator) -> tuple[int, ...]:
+    return tuple(rng.integers(10, 45, 3).tolist())
+
+
+def _triplet_member(rng: np.random.Generator, triplet: int, role: int) -> tuple[str, list[Any], tuple[int, ...]]:
+    """Role 0 is a query, 1 has its shapes, colours and background in another relation, and 2 has only its relation."""
+    colours, backgrounds = rng.permutation(len(COLOURS)), (_background(rng), _background(rng))
+    relation = (triplet + (role == 1) * rng.integers(1, len(RELATIONS))) % len(RELATIONS)
+    looks = [(colour, colour) for colour in (colours[2:] if role == 2 else colours[:2])]
+    return list(RELATIONS)[relation], looks, backgrounds[role == 2]
+
+
 class DrawnScenes(Source):
-    """Scene i of a split is a function of the split's name and i, so different splits hold different scenes."""
+    """Scene i of a split is a function of the split's name and i, so different splits hold different scenes.
+
+    Colour c never has shape c (modulo the number of shapes), except in the split "triplets", where it always does.
+    """
 
     class_names = tuple(SHAPES)
     styles = frozenset(Style)
@@ -131,12 +149,22 @@ class DrawnScenes(Source):
     def __len__(self) -> int:
         return self._size
 
+    def _rng(self, *numbers: int) -> np.random.Generator:
+        return np.random.default_rng([zlib.crc32(self._split.encode()), *numbers])
+
     def __getitem__(self, index: int) -> Record:
-        rng = np.random.default_rng([zlib.crc32(self._split.encode()), index])
-        relation = list(RELATIONS)[index % len(RELATIONS)]
+        rng = self._rng(index)
+        if self._split == TRIPLETS:
+            relation, looks, background = _triplet_member(self._rng(index // 3, 1), index // 3, index % 3)
+        else:
+            relation, background = list(RELATIONS)[index % len(RELATIONS)], _background(rng)
+            colours = rng.permutation(len(COLOURS))
+            looks = list(zip(colours + rng.integers(1, len(SHAPES), len(colours)), colours, strict=True))
         places = RELATIONS[relation](rng)
-        shapes, colours = rng.integers(len(SHAPES), size=len(places)), rng.permutation(len(COLOURS))
-        figures = [Figure(list(SHAPES)[shapes[i]], list(COLOURS)[colours[i]], place) for i, place in enumerate(places)]
+        figures = [
+            Figure(list(SHAPES)[shape % len(SHAPES)], list(COLOURS)[colour], place)
+            for place, (shape, colour) in zip(places, itertools.cycle(looks))
+        ]
 
         boxes = np.array([(p.x - p.side / 2, p.y - p.side / 2, p.x + p.side / 2, p.y + p.side / 2) for p in places])
         low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
@@ -147,7 +175,7 @@ class DrawnScenes(Source):
             regions.append((box, figure.shape, Style.LABEL))
             regions += [(box, text, Style.CAPTION) for text in _captions(figure, figures[figure.place.other])]
         region_boxes, texts, styles = zip(*regions, strict=True)
-        image = _draw(figures, boxes, tuple(rng.integers(10, 45, 3).tolist()))
+        image = _draw(figures, boxes, background)
         return Record(
             f"{self._split}-{index}", image, box_ops.clip(np.array(region_boxes)), texts, np.array(styles, np.int8)
         )

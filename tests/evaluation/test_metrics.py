@@ -3,7 +3,7 @@ import pytest
 
 from flexrel_jax.evaluation.metrics.bootstrap import mean_estimates
 from flexrel_jax.evaluation.metrics.classification import classification_metrics
-from flexrel_jax.evaluation.metrics.retrieval import nearest_other
+from flexrel_jax.evaluation.metrics.retrieval import retrieve
 
 
 def test_classification_metrics_on_a_worked_example():
@@ -14,7 +14,14 @@ def test_classification_metrics_on_a_worked_example():
 
 
 def test_the_query_is_excluded_by_id_even_among_ties():
-    assert nearest_other(np.ones((3, 2)), ["a", "a", "b"]).tolist() == [2, 2, 0]
+    found = retrieve(np.ones((3, 2)), ["a", "a", "b"], np.arange(3), [[0, 1]] * 3, np.ones(3, bool))
+    assert found.top.tolist() == [2, 2, 0] and np.isnan(found.hit[:2]).all()
+
+
+def test_a_distractor_costs_recall_and_precision():
+    embeddings = np.array([[1, 0], [0.9, 0], [0.8, 0], [0.7, 0], [0.6, 0]])
+    found = retrieve(embeddings, list("abcde"), np.array([0]), [[0, 2, 4]], np.array([True, False, True, True, True]))
+    assert [own[0] for own in found] == [1, 2, 0, (1 / 2 + 2 / 4) / 2]
 
 
 def test_the_interval_of_a_mean_is_about_two_standard_errors():

@@ -30,7 +30,8 @@ def test_cached_decoding_equals_the_full_forward_pass(attention):
         written, log_probs = (x.reshape(2, 2, -1) for x in decoding.decode(bound, context, prompts, kinds, None, False))
         tokens = jax.numpy.roll(written, 1, axis=-1).at[..., 0].set(vocabulary.BOX)
         segments, positions = np.indices(tokens.shape)[1:]
-        logits = bound.logits(bound(pixels(2), boxes, styles, tokens, segments, positions))
+        words_left = np.where(positions == 0, 0, np.maximum(3 - positions, 0))  # here every piece is a word
+        logits = bound.logits(bound(pixels(2), boxes, styles, tokens, segments, positions, words_left))
         return written, log_probs, jax.nn.log_softmax(logits)
 
     written, log_probs, full = map(np.asarray, both_ways(variables(saved.weights), prompts, kinds))

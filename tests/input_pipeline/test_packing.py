@@ -33,6 +33,7 @@ def test_each_segment_is_a_whole_text_with_its_own_box_and_length(texts, seed, p
         assert tokens[:2] == [vocabulary.BOX, vocabulary.length_token(len(text.split()))]
         assert tokenizer().decode(tokens) == text
         assert row.targets[own].tolist() == [*tokens[1:], vocabulary.END]
+        assert row.words_left[own][[0, 1, -1]].tolist() == [0, len(text.split()), 0]
         assert row.positions[own].tolist() == list(range(len(tokens)))
 
 

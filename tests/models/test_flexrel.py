@@ -18,7 +18,7 @@ from tests.support.models import batch, random_model
 
 def logits(model, saved, rows):
     def forward(bound):
-        return bound.logits(bound(rows.image, rows.boxes, rows.styles, rows.tokens, rows.segments, rows.positions))
+        return bound.logits(bound(*rows[:7]))
 
     return np.asarray(jax.jit(lambda w: model.apply(w, method=forward))(variables(saved.weights)))
 
@@ -40,7 +40,7 @@ def test_a_packed_segment_has_the_logits_it_has_alone(box_token):
 
 def test_literal_attention_is_the_papers_single_sequence():
     """Patches and box unmasked and the text causal, as one sequence under one mask."""
-    (model, saved), rows, slot = random_model(attention="literal"), batch(1, packed=False), 2
+    (model, saved), rows, slot = random_model(attention="literal", countdown=False), batch(1, packed=False), 2
     tokens = rows.tokens[0, slot][rows.segments[0, slot] == slot]
 
     def as_published(bound):

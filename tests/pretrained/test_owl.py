@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from flexrel_jax.cli.arguments import DEFAULT_DETECTOR
+from flexrel_jax.defaults import DETECTOR
 from flexrel_jax.inference.detector import Detector
 from flexrel_jax.models.config import FLOAT32
 from flexrel_jax.models.owl import PIXEL_MEAN, PIXEL_STD
@@ -27,7 +27,7 @@ def reference(name, pixels):
 
 @pytest.mark.parametrize("model", ["owlvit", "random owlv2"])
 def test_boxes_and_scores_match_transformers(photos, tiny_owl, model):
-    name = DEFAULT_DETECTOR if model == "owlvit" else str(tiny_owl)
+    name = DETECTOR if model == "owlvit" else str(tiny_owl)
     owl = load_owl(name, FLOAT32)
     pixels = np.stack([resize(read_upright(str(path)), owl.image_size) for path in photos[:2]])
     found, expected = jax.jit(owl.module.apply)(variables(owl.weights), pixels), reference(name, pixels)

@@ -20,7 +20,8 @@ def test_large_arrays_left_replicated_are_reported(monkeypatch):
     warnings = []
     monkeypatch.setattr(mesh.logger, "warning", lambda text, *values: warnings.append(text % values))
     weights = describe_weights(FlexRel(ModelConfig(), FLOAT32))
-    mesh.sharded_shapes(weights, AbstractMesh((16, 16, 1), ("replica", "fsdp", "tensor")))
-    assert not warnings
+    shapes = mesh.sharded_shapes(weights, AbstractMesh((16, 16, 1), ("replica", "fsdp", "tensor"))).values()
+    on_a_chip = sum(math.prod(own.sharding.shard_shape(own.shape)) for own in shapes)
+    assert not warnings and on_a_chip < sum(own.size for own in shapes) / 15
     mesh.sharded_shapes(weights, AbstractMesh((1, 256, 1), ("replica", "fsdp", "tensor")))
     assert "encoder/transformer/layers/mlp/up/kernel (27, 1152, 4304): 535.5 MB" in warnings[0]

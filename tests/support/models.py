@@ -10,7 +10,7 @@ from flexrel_jax.models.config import FLOAT32, EncoderConfig, ModelConfig, Tower
 from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.weights import init_weights
 from flexrel_jax.pretrained.text_embedder import STAND_IN, load_text_embedder
-from flexrel_jax.runtime.workdir import SavedModel
+from flexrel_jax.runtime.saved_models import ModelFacts, SavedModel
 from input_pipeline.images import load_pixels
 from input_pipeline.packing import Packer, RowLayout
 from input_pipeline.skips import SkipReport
@@ -36,7 +36,7 @@ def random_model(**changes):
     model, rng = FlexRel(config, FLOAT32), np.random.default_rng(0)
     weights = jax.jit(functools.partial(init_weights, model))(jax.random.key(0))
     weights = {name: np.float32(w + rng.normal(0, 0.05, w.shape)) for name, w in weights.items()}
-    return model, SavedModel(config, weights, tokenizer(), 0)
+    return model, SavedModel(ModelFacts(config), weights, tokenizer(), 0)
 
 
 def pixels(count):

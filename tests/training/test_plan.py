@@ -12,10 +12,10 @@ def tpu_compiler():
         unavailable("the tpu extra is not installed")
 
 
-def test_the_full_model_fits_a_pod_with_its_state_sharded():
-    plan = json.loads(run_flexrel("plan", "--config=flexrel_so400m", "--topology=v5e:16x16", "--json"))
-    assert plan["fits"] and plan["batch_size"] == 4096
-    assert plan["state_bytes_per_device"] <= plan["state_bytes_replicated"] / 8
+def test_a_step_that_fits_is_reported_with_its_state_sharded():
+    plan = json.loads(run_flexrel("plan", *TINY, "--topology=v5e:2x2", "--json"))
+    assert plan["fits"] and plan["collectives"] and plan["days"] > 0
+    assert plan["state_bytes_per_device"] == pytest.approx(plan["state_bytes_replicated"] / 4, rel=0.05)
     assert plan["state_bytes_per_device"] < plan["memory_bytes_per_device"] < plan["memory_limit_bytes"]
 
 

@@ -1,0 +1,38 @@
+"""relsim's settings on the full model: batch 64, AdamW at 1e-4, 15k steps, 448 px.
+
+--config relsim:train=FILE,test=FILE,images=DIR[,distractors=FILE][,init_from=MODEL]
+
+train, test, distractors  relsim's published .jsonl files
+images                    the folder of their <image_hash>.png files
+init_from                 a pre-trained FlexRel model; without one, the decoder starts at random
+
+For the VLM judge, add --config.eval.retrieval.judge=true with eval.llm.endpoint and eval.llm.model.
+"""
+
+from ml_collections import ConfigDict
+
+from flexrel_jax import load_config, model_settings, parse_options
+
+
+def get_config(options: str = "") -> ConfigDict:
+    given = parse_options(options, train="", test="", distractors="", images="", init_from="")
+    config = load_config("flexrel_so400m")
+    if given.init_from:
+        config.update(init_from=given.init_from, model=model_settings(given.init_from), tokenizer="")
+    config.model.image_size = 448
+    config.total_steps = 15_000
+    config.batch_size = 64
+    config.optimizer.update(learning_rate=1e-4, warmup_steps=500)
+
+    files = {"kind": "relsim", "images": given.images}
+    config.data.train = {"relsim": {**files, "path": given.train}}
+    config.data.eval = {**files, "path": given.test, "split": "test"}
+    if given.distractors:
+        config.data.distractors = {**files, "path": given.distractors}
+    config.data.update(max_regions=1, max_region_tokens=126, token_budget=128)
+    config.relational.text_tokens = 128
+
+    config.eval.tasks = ("relational_retrieval",)
+    config.eval.retrieval.queries = 1000
+    config.eval.retrieval.baselines = ("random", "siglip", "siglip_tuned", "dinov2", "generated_caption")
+    return config

@@ -1,0 +1,36 @@
+"""Score image generators on analogies: the same logic as the input, in a different look."""
+
+import argparse
+
+import flexrel_jax
+from flexrel_jax import defaults
+from flexrel_jax.cli import shared_flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared_flags.add_model(parser)
+    parser.add_argument(
+        "manifest", metavar="MANIFEST", help="CSV, TSV or JSON Lines: input, instruction, output, generator"
+    )
+    parser.add_argument("--output", required=True, metavar="DIR")
+    parser.add_argument("--lpips", action="store_true", help="also report LPIPS, with the lpips package")
+    parser.add_argument("--siglip", default=defaults.SIGLIP, metavar="MODEL", help="default: %(default)s")
+    parser.add_argument("--dinov2", default=defaults.DINOV2, metavar="MODEL", help="default: %(default)s")
+
+
+def run(args: argparse.Namespace) -> None:
+    from tabulate import tabulate
+
+    from flexrel_jax.evaluation import analogies
+    from input_pipeline.files import as_path
+    from input_pipeline.skips import SkipReport
+
+    manifest, output, skips = as_path(args.manifest), as_path(args.output), SkipReport()
+    rows = analogies.read_manifest(manifest, skips)
+    measures = analogies.measures(flexrel_jax.load(args.model), args.siglip, args.dinov2, args.lpips)
+    table = [
+        [name, own["pairs"], own["copies"], *("{mean:.3f} ± {deviation:.3f}".format(**own[key]) for key in measures)]
+        for name, own in analogies.run_benchmark(rows, manifest.parent, measures, output, skips).items()
+    ]
+    print(tabulate(table, ["generator", "pairs", "copies", *measures]))
+    print(f"\nresults.json, pairs.csv and similarity_space.png are in {output}")

@@ -1,0 +1,50 @@
+"""Caption images, or boxes in them, at any length."""
+
+import argparse
+import dataclasses
+import json
+
+import flexrel_jax
+from flexrel_jax import defaults
+from flexrel_jax.cli import shared_flags
+from flexrel_jax.cli.arguments import box, fraction, lengths
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared_flags.add_model(parser)
+    shared_flags.add_images(parser)
+    add = parser.add_argument
+    add(
+        "--box",
+        type=box,
+        action="append",
+        metavar="X0,Y0,X1,Y1",
+        help="in pixels; repeatable (default: the whole image)",
+    )
+    add("--length", type=lengths, action="extend", metavar="1,4,8", help="in words (default: the model chooses)")
+    add("--exact", action="store_true", help="make the length hold by construction")
+    add("--prefix", action="append", default=[], metavar="TEXT", help="how it starts; counts towards the length")
+    attributes = ", ".join(defaults.ATTRIBUTE_PREFIXES)
+    add("--attribute", action="append", default=[], metavar="NAME", help=f"ask for one word: {attributes}")
+    add("--style", choices=("caption", "label", "anonymous"), default="caption")
+    add("--top-p", type=fraction, metavar="P", help="sample, in place of greedy decoding")
+    add("--seed", type=int, default=0)
+    add("--json", action="store_true", help="print [{image, box, length, caption, score}]")
+    add("--draw", metavar="PATH", help="a .png file for one image, or a folder")
+
+
+def run(args: argparse.Namespace) -> int:
+    from flexrel_jax.cli.each_image import EachImage
+
+    images = EachImage(args.images, args.draw)
+    model, entries = flexrel_jax.load(args.model), []
+    options = {
+        name: getattr(args, name) for name in ("length", "prefix", "attribute", "exact", "style", "top_p", "seed")
+    }
+    for path, captions in images.map(lambda image: model.caption(image, args.box, **options)):
+        entries += [{"image": images.as_typed(path), **dataclasses.asdict(caption)} for caption in captions]
+        if not args.json:
+            images.print_captions(path, captions)
+    if args.json:
+        print(json.dumps(entries, indent=2))
+    return images.finish()

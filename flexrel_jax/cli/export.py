@@ -1,0 +1,18 @@
+"""Write a run's model as a self-contained folder, ready for Hugging Face."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("workdir", metavar="WORKDIR")
+    parser.add_argument("output", metavar="OUT", help="a new folder")
+    parser.add_argument("--step", type=int, metavar="N", help="a checkpoint other than the latest")
+
+
+def run(args: argparse.Namespace) -> None:
+    from flexrel_jax.runtime.export import export
+    from flexrel_jax.runtime.workdir import Workdir
+    from input_pipeline.files import as_path
+
+    saved = export(Workdir(args.workdir), as_path(args.output), args.step)
+    print(f"Exported step {saved.step} to {as_path(args.output)}")

@@ -1,0 +1,49 @@
+"""Keep the images that carry a relational pattern."""
+
+import argparse
+
+from flexrel_jax import defaults
+from flexrel_jax.cli import shared_flags
+from flexrel_jax.cli.arguments import fraction
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared_flags.add_images(parser)
+    parser.add_argument("--output", required=True, metavar="DIR", help="gets kept.txt, scores.csv and report.json")
+    parser.add_argument("--prompt", help="another yes-or-no question for the VLM")
+    shared_flags.add_language_model(parser)
+    examples = parser.add_argument_group("or a classifier")
+    examples.add_argument("--positive", metavar="DIR", help="examples to keep")
+    examples.add_argument("--negative", metavar="DIR", help="examples to drop")
+    examples.add_argument("--threshold", type=fraction, default=0.5, help="keep scores above this (0.5)")
+    examples.add_argument("--siglip", default=defaults.SIGLIP, metavar="MODEL", help="default: %(default)s")
+
+
+def run(args: argparse.Namespace) -> None:
+    if bool(args.endpoint) == bool(args.positive) or bool(args.positive) != bool(args.negative):
+        args.parser.error("give either --endpoint and --llm, or --positive and --negative")
+
+    from flexrel_jax.curation import image_filter
+    from flexrel_jax.inference.appearance import Siglip
+    from input_pipeline.errors import InputError
+    from input_pipeline.files import as_path
+    from input_pipeline.image_lists import find_images
+    from input_pipeline.skips import SkipReport
+
+    paths, skips, output = find_images(args.images), SkipReport(), as_path(args.output)
+    if args.endpoint:
+        scores = image_filter.ask_model(
+            shared_flags.language_model(args), paths, args.prompt or image_filter.PROMPT, skips
+        )
+        about = {"labelled_by": args.llm}
+    else:
+        examples = find_images([args.positive]), find_images([args.negative])
+        classifier = image_filter.Classifier(Siglip(args.siglip), *examples, skips)
+        about = {"held_out": classifier.held_out(args.threshold)}
+        print("Held out: precision {precision:.3f}, recall {recall:.3f}".format(**about["held_out"]))
+        scores = classifier.scores(paths)
+    skips.log()
+    if not scores:
+        raise InputError("No image could be judged.")
+    kept = image_filter.write_outcome(scores, args.threshold, about, skips, output)
+    print(f"Kept {len(kept):,} of {len(scores):,} images: {output / 'kept.txt'}")

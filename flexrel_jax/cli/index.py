@@ -1,0 +1,27 @@
+"""Embed images for search, or bring an index up to date."""
+
+import argparse
+
+import flexrel_jax
+from flexrel_jax.cli import shared_flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared_flags.add_model(parser)
+    shared_flags.add_images(parser)
+    parser.add_argument("--index", required=True, metavar="DIR")
+    parser.add_argument("--prune", action="store_true", help="drop the entries whose files are gone")
+
+
+def run(args: argparse.Namespace) -> int:
+    from flexrel_jax.inference.search_index import SearchIndex
+    from input_pipeline.files import as_path
+    from input_pipeline.image_lists import find_images
+    from input_pipeline.skips import SkipReport
+
+    paths, skips, model = find_images(args.images), SkipReport(), flexrel_jax.load(args.model)
+    index = SearchIndex(as_path(args.index), model.fingerprint, create=True)
+    added, pruned = index.update(model, paths, skips, args.prune)
+    skips.log()
+    print(f"Embedded {added:,} and pruned {pruned:,}. The index holds {len(index.images):,} images.")
+    return int(not index.images)

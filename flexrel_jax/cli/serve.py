@@ -1,0 +1,30 @@
+"""Open a local page to caption, describe, ask and search."""
+
+import argparse
+
+import flexrel_jax
+from flexrel_jax import defaults
+from flexrel_jax.cli import shared_flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared_flags.add_model(parser)
+    parser.add_argument(
+        "--host", default="127.0.0.1", help="default: %(default)s. There is no login: open it with care"
+    )
+    parser.add_argument("--port", type=int, choices=range(2**16), default=7860, metavar="N", help="default: 7860")
+    parser.add_argument("--index", metavar="DIR", help="from `flexrel index`, to find similar images in")
+    parser.add_argument("--detector", default=defaults.DETECTOR, metavar="MODEL", help="default: %(default)s")
+    shared_flags.add_language_model(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    llm = shared_flags.language_model(args) if args.endpoint else None
+
+    from flexrel_jax.demo.server import Demo, serve
+    from flexrel_jax.inference.search_index import SearchIndex
+    from input_pipeline.files import as_path
+
+    model = flexrel_jax.load(args.model)
+    index = SearchIndex(as_path(args.index), model.fingerprint) if args.index else None
+    serve(Demo(model, args.detector, index, llm), args.host, args.port)

@@ -1,0 +1,41 @@
+"""The flags that several commands share."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from flexrel_jax.cli.arguments import positive_int, signed_fraction
+
+if TYPE_CHECKING:
+    from flexrel_jax.runtime.language_model import LanguageModel
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a workdir, an exported folder or a Hugging Face id")
+
+
+def add_images(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("images", nargs="+", metavar="IMAGE", help="files, folders, or .txt files of paths")
+
+
+def add_appearance(parser: argparse.ArgumentParser) -> None:
+    text = "how much looks count, from -1 to 1: 0 is logic alone, and -0.3 asks for the same logic, different look"
+    parser.add_argument("--appearance", type=signed_fraction, default=0.0, metavar="W", help=text)
+
+
+def add_language_model(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("language model (the key, if one is needed, comes from OPENAI_API_KEY)")
+    group.add_argument("--endpoint", metavar="URL", help="OpenAI-compatible, such as http://127.0.0.1:8000/v1")
+    group.add_argument("--llm", default="", metavar="NAME", help="the model's name there")
+    group.add_argument("--concurrency", type=positive_int, default=4, metavar="N", help="requests at once (4)")
+    group.add_argument("--timeout", type=positive_int, default=120, metavar="SECONDS", help="for a request (120)")
+    group.add_argument("--retries", type=int, choices=range(11), default=3, metavar="N", help="for a request (3)")
+
+
+def language_model(args: argparse.Namespace) -> "LanguageModel":
+    if not (args.endpoint and args.llm):
+        args.parser.error("give --endpoint URL and --llm NAME")
+
+    from flexrel_jax.runtime.config import LanguageModelConfig
+    from flexrel_jax.runtime.language_model import LanguageModel
+
+    return LanguageModel(LanguageModelConfig(args.endpoint, args.llm, args.concurrency, args.timeout, args.retries))

@@ -1,0 +1,1 @@
+"""The page of `flexrel serve`, and its routes."""

@@ -1,0 +1,197 @@
+"""The demo's JSON API, which docs/serving.md describes. No route takes a path or an address from the client."""
+
+import contextlib
+import dataclasses
+import hashlib
+import ipaddress
+import logging
+import threading
+import urllib.parse
+from typing import Annotated, Any, TypeVar
+
+import cachetools
+import flask
+import numpy as np
+import pydantic
+import waitress
+from etils import epath
+from PIL import Image
+from pydantic import Field
+from werkzeug import exceptions
+
+from flexrel_jax.inference import questions
+from flexrel_jax.inference.api import Caption, Model
+from flexrel_jax.inference.inputs import as_boxes
+from flexrel_jax.inference.search_index import SearchIndex
+from flexrel_jax.runtime.language_model import LanguageModel, NoAnswer
+from flexrel_jax.runtime.outputs import data_url
+from input_pipeline.errors import InputError, first_problem
+from input_pipeline.images import UnreadableImage, decode_image, read_upright
+
+MAX_UPLOAD_BYTES = 30_000_000
+MAX_PIXELS = 64_000_000
+MAX_BOXES = 64
+_IMAGES_KEPT, _KEPT_SIDE = 64, 1600
+_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
+
+Box = tuple[float, float, float, float]
+Text = Annotated[str, Field(max_length=2000)]
+
+
+class _OnImage(pydantic.BaseModel, extra="forbid"):
+    image: str  # the id that uploading gave
+
+
+class _CaptionRequest(_OnImage):
+    boxes: Annotated[list[Box], Field(max_length=MAX_BOXES)] | None = None
+    length: int | None = None
+    prefix: Text = ""
+    exact: bool = False
+
+
+class _AskRequest(_OnImage):
+    question: Annotated[Text, Field(min_length=1)]
+    history: Annotated[list[tuple[Text, Text]], Field(max_length=50)] = []
+
+
+class _SimilarRequest(_OnImage):
+    box: Box | None = None
+    appearance: Annotated[float, Field(ge=-1, le=1)] = 0
+    top: Annotated[int, Field(ge=1, le=48)] = 8
+
+
+R = TypeVar("R", bound=_OnImage)
+
+
+@dataclasses.dataclass
+class _Upload:
+    image: Image.Image  # reduced, to bound memory
+    size: tuple[int, int]  # as uploaded: the frame of every box in the API
+    description: str = ""
+
+    @property
+    def scale(self) -> np.ndarray:
+        return np.divide(self.image.size * 2, self.size * 2)
+
+    def reduced(self, boxes: Any) -> np.ndarray:
+        return as_boxes(boxes, self.size)[0] * self.scale
+
+    def as_json(self, captions: list[Caption]) -> dict[str, Any]:
+        return {"captions": [dataclasses.asdict(c) | {"box": (c.box / self.scale).round(2).tolist()} for c in captions]}
+
+
+class Demo:
+    """Each public method but `warm_up` is one route."""
+
+    def __init__(self, model: Model, detector: str, index: SearchIndex | None, llm: LanguageModel | None) -> None:
+        self._model, self._detector, self._index, self._llm = model, detector, index, llm
+        self._uploads: cachetools.LRUCache[str, _Upload] = cachetools.LRUCache(_IMAGES_KEPT)
+        self._lock, self._decoding = threading.Lock(), threading.Semaphore(2)
+
+    def warm_up(self) -> None:
+        """Compiles the shapes that the page's slider reaches."""
+        for length in (1, 4, 16):
+            for exact in (True, False):
+                self._model.caption(Image.new("RGB", (8, 8)), length=length, exact=exact)
+
+    def info(self) -> dict[str, Any]:
+        limits = {"upload_bytes": MAX_UPLOAD_BYTES, "pixels": MAX_PIXELS, "boxes": MAX_BOXES}
+        return {"can_ask": self._llm is not None, "can_search": self._index is not None, "limits": limits}
+
+    def images(self) -> dict[str, Any]:
+        content = flask.request.get_data()
+        with self._decoding:
+            image = decode_image(content, "The upload", apply_exif=True, max_pixels=MAX_PIXELS)
+            upload, name = _Upload(image, image.size), hashlib.sha256(content).hexdigest()[:32]
+            image.thumbnail((_KEPT_SIDE, _KEPT_SIDE))
+        with self._lock:
+            self._uploads.setdefault(name, upload)
+        return {"image": name, "width": upload.size[0], "height": upload.size[1], "preview": data_url(image)}
+
+    def caption(self) -> dict[str, Any]:
+        asked, upload = self._request(_CaptionRequest)
+        options = asked.model_dump(include={"length", "prefix", "exact"})
+        return upload.as_json(self._model.caption(upload.image, upload.reduced(asked.boxes), **options))
+
+    def describe(self) -> dict[str, Any]:
+        _, upload = self._request(_OnImage)
+        return upload.as_json(self._model.describe(upload.image, detector=self._detector))
+
+    def ask(self) -> dict[str, Any]:
+        asked, upload = self._request(_AskRequest)
+        if self._llm is None:
+            raise InputError("Start the server with --endpoint and --llm to ask questions.")
+        if not upload.description:
+            upload.description = questions.describe_image(self._model, upload.image, detector=self._detector)
+        messages = questions.build_messages(upload.description, asked.history, asked.question, questions.IN_A_SENTENCE)
+        return {"answer": self._llm.ask(messages, questions.free_answer, questions.ANSWER_TOKENS)}
+
+    def similar(self) -> dict[str, Any]:
+        asked, upload = self._request(_SimilarRequest)
+        if self._index is None:
+            raise InputError("Start the server with --index to find similar images.")
+        query = upload.image, upload.reduced(asked.box)[0]
+        vectors, results = (self._model.embed(*query), self._model.embed_appearance(*query)), []
+        for match in self._index.search(*vectors, asked.appearance, asked.top):
+            results.append({"name": epath.Path(match.image).name, "score": match.score, "preview": None})
+            with contextlib.suppress(UnreadableImage):  # moved since it was indexed
+                results[-1]["preview"] = data_url(read_upright(match.image), 256)
+        return {"matches": results}
+
+    def _request(self, schema: type[R]) -> tuple[R, _Upload]:
+        try:
+            asked = schema.model_validate_json(flask.request.get_data())
+        except pydantic.ValidationError as error:
+            raise InputError(f"{first_problem(error)}.") from error
+        with self._lock:
+            if asked.image not in self._uploads:
+                raise exceptions.NotFound("The server does not hold that image. Upload it again.")
+            return asked, self._uploads[asked.image]
+
+
+def _is_loopback(host: str | None) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host or "").is_loopback
+    return host == "localhost"
+
+
+def create_app(demo: Demo, host: str = "127.0.0.1") -> flask.Flask:
+    app = flask.Flask(__name__)
+    app.config["MAX_CONTENT_LENGTH"] = MAX_UPLOAD_BYTES
+    app.add_url_rule("/", "page", lambda: app.send_static_file("index.html"))
+    app.add_url_rule("/api/info", view_func=demo.info)
+    for route in (demo.images, demo.caption, demo.describe, demo.ask, demo.similar):
+        app.add_url_rule(f"/api/{route.__name__}", view_func=route, methods=["POST"])
+
+    @app.before_request
+    def refuse_other_sites() -> None:
+        """A page elsewhere can post to loopback, or point its own name at it."""
+        request, origin = flask.request, flask.request.origin
+        rebound = _is_loopback(host) and not _is_loopback(urllib.parse.urlsplit(request.host_url).hostname)
+        if rebound or (origin and origin.partition("://")[2] != request.host):
+            raise exceptions.Forbidden("Requests from other sites are refused.")
+
+    @app.after_request
+    def load_nothing_from_elsewhere(response: flask.Response) -> flask.Response:
+        response.headers.update({"Content-Security-Policy": _POLICY, "X-Content-Type-Options": "nosniff"})
+        return response
+
+    too_large = {"error": f"The upload is over the limit of {MAX_UPLOAD_BYTES // 10**6} MB."}
+    app.register_error_handler(NoAnswer, lambda error: ({"error": f"The language model: {error}"}, 502))
+    app.register_error_handler(InputError, lambda error: ({"error": str(error)}, 400))
+    app.register_error_handler(exceptions.RequestEntityTooLarge, lambda error: (too_large, 413))
+    app.register_error_handler(exceptions.HTTPException, lambda error: ({"error": error.description}, error.code))
+    return app
+
+
+def serve(demo: Demo, host: str, port: int) -> None:
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # waiting for the model is normal
+    try:
+        server: Any = waitress.create_server(
+            create_app(demo, host), host=host, port=port, threads=8, max_request_body_size=4 * MAX_UPLOAD_BYTES
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error}") from error
+    demo.warm_up()
+    print(f"Open http://{f'[{host}]' if ':' in host else host}:{getattr(server, 'effective_port', port)}/", flush=True)
+    server.run()

@@ -1,0 +1,83 @@
+"""Turns the images, boxes and masks that callers give into the forms used inside."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from PIL import Image, ImageOps
+
+from input_pipeline import boxes as box_ops
+from input_pipeline.errors import InputError
+from input_pipeline.images import read_upright, to_rgb
+
+ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
+
+MAX_BOXES = 10_000
+
+
+def is_many(images: Any) -> bool:
+    return isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
+
+
+def as_image(image: ImageLike) -> Image.Image:
+    """Upright and RGB."""
+    if isinstance(image, str | os.PathLike):
+        return read_upright(os.fspath(image))
+    if isinstance(image, Image.Image):
+        return to_rgb(ImageOps.exif_transpose(image))
+    array = np.asarray(image)
+    if array.dtype.kind == "f" and array.size and array.min() >= 0 and array.max() <= 1:
+        array = np.round(array * 255).astype(np.uint8)
+    elif array.dtype == np.uint16:
+        array = (array >> 8).astype(np.uint8)
+    if array.dtype != np.uint8 or not array.size or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(
+            "An image is a path, a PIL image, or an array of height x width [x 1, 3 or 4] that holds uint8, uint16 or "
+            f"floats from 0 to 1. This is {array.dtype} of shape {array.shape}."
+        )
+    return to_rgb(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array))
+
+
+def _mask_box(mask: np.ndarray) -> list[int]:
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    if not len(rows):
+        raise InputError("The mask is empty.")
+    return [columns[0], rows[0], columns[-1] + 1, rows[-1] + 1]
+
+
+def as_boxes(given: Any, size: tuple[int, int]) -> tuple[Float[np.ndarray, "boxes 4"], bool]:
+    """Boxes in pixels, clipped to the image, and whether just one was given. None is the whole image."""
+    if given is None:
+        return np.array([[0.0, 0.0, *size]]), True
+    expected = f"x0, y0, x1, y1 in pixels, or a mask of {size[1]} rows and {size[0]} columns"
+    try:
+        array = np.asarray(given.convert("L") if isinstance(given, Image.Image) else given)
+        if array.ndim > 1 and array.shape[-2:] == size[::-1] and (array.dtype == bool or size[0] != 4):
+            boxes = [_mask_box(mask) for mask in array.reshape(-1, *size[::-1])]
+            array = np.array(boxes if array.ndim > 2 else boxes[0])
+        array = array.astype(float)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"A box is {expected}.") from error
+    if array.size and (array.ndim not in (1, 2) or array.shape[-1] != 4):
+        raise InputError(f"A box is {expected}. This has the shape {array.shape}.")
+    if array.size > 4 * MAX_BOXES:
+        raise InputError(f"An image can have up to {MAX_BOXES:,} boxes, not {len(array):,}.")
+    return _clipped(array.reshape(-1, 4), size), array.shape == (4,)
+
+
+def _clipped(boxes: Float[np.ndarray, "boxes 4"], size: tuple[int, int]) -> Float[np.ndarray, "boxes 4"]:
+    clipped = np.clip(boxes, 0, size * 2)
+    for box, has_area, inside in zip(boxes, box_ops.has_area(boxes), box_ops.has_area(clipped), strict=True):
+        if not (has_area and np.isfinite(box).all()):
+            raise InputError(f"The box {_text(box)} is reversed or empty: give x0,y0,x1,y1 with x0 < x1 and y0 < y1.")
+        if not inside:
+            raise InputError(f"The box {_text(box)} is outside the image, which is {size[0]} x {size[1]} pixels.")
+        if box.max() <= 1 and (box % 1).any():
+            raise InputError(f"The box {_text(box)} is smaller than a pixel. Give boxes in pixels, not as fractions.")
+    return clipped
+
+
+def _text(box: Sequence[float]) -> str:
+    return ",".join(f"{value:g}" for value in box)
