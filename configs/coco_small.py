@@ -15,7 +15,7 @@ from flexrel_jax import base_config, parse_options
 def get_config(options: str = "") -> ConfigDict:
     given = parse_options(options, data_dir="", max_images=3000, slow_tasks=False)
     config = base_config()
-    config.total_steps = 1500
+    config.total_steps = 1000
     config.batch_size = 16
     config.log_steps = 50
     config.ckpt_steps = 250

@@ -19,9 +19,14 @@ import hypothesis
 import jax
 import pytest
 
+import flexrel_jax
 from flexrel_jax.cli.main import main
 from flexrel_jax.evaluation.metrics.java_tools import missing_tools
 from flexrel_jax.runtime.environment import keep_freed_memory
+from input_pipeline.images import open_image
+from input_pipeline.skips import SkipReport
+from input_pipeline.sources.base import SourceConfig
+from input_pipeline.sources.scenes import DrawnScenes
 from tests.support.commands import QUICKSTART, run_flexrel, unavailable
 from tests.support.owl import save_random
 
@@ -99,4 +104,18 @@ def tiny_owl(common_tmp):
     with filelock.FileLock(common_tmp / "tiny_owl.lock"):
         if not folder.exists():
             save_random(folder, "owlv2")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(trained_run):
+    return flexrel_jax.load(trained_run)
+
+
+@pytest.fixture
+def scenes(tmp_path):
+    """Twelve held-out scenes as PNG files: each relation twice."""
+    (folder := tmp_path / "scenes").mkdir()
+    for number, record in enumerate(DrawnScenes(SourceConfig(split="test", max_images=12), SkipReport())):
+        open_image(record).save(folder / f"{number:02d}.png")
     return folder

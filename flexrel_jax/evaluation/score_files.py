@@ -12,6 +12,7 @@ from flexrel_jax.evaluation.answer_scores import mean_by_image, question_scores
 from flexrel_jax.evaluation.metrics import densecap
 from flexrel_jax.evaluation.metrics.bootstrap import Estimates
 from flexrel_jax.evaluation.metrics.captions import caption_metrics
+from flexrel_jax.evaluation.metrics.java_tools import sentence_meteor
 from flexrel_jax.evaluation.prediction_files import NOTHING, Placed, Size, require_known
 from input_pipeline import boxes as box_ops
 from input_pipeline.errors import InputError
@@ -46,7 +47,9 @@ def _dense_truth(path: epath.Path, split: str, skips: SkipReport) -> tuple[_Regi
     return regions, {str(image["id"]): (image["width"], image["height"]) for image in file.images}
 
 
-def score_densecap(truth_path: epath.Path, path: epath.Path, frame: str, split: str) -> dict[str, Any]:
+def score_densecap(
+    truth_path: epath.Path, path: epath.Path, frame: str, split: str, text_scores: densecap.TextScores = sentence_meteor
+) -> dict[str, Any]:
     detections, skips = prediction_files.read_detections(path), SkipReport()
     regions, sizes = _dense_truth(truth_path, split, skips)
     require_known(path, "image", detections, regions)
@@ -67,7 +70,7 @@ def score_densecap(truth_path: epath.Path, path: epath.Path, frame: str, split: 
             f"{truth_path}: has no usable region{f' in the {split} split' if truth_path.is_dir() else ''}."
         )
     prediction_files.warn_of_wrong_frame(placed)
-    scores = densecap.dense_captioning_metrics(truth, found)
+    scores = densecap.dense_captioning_metrics(truth, found, text_scores)
     counts = {"images": len(truth), "images_with_predictions": len(detections), "merged_groups": count}
     return as_json(scores.estimates, **counts, by_threshold=scores.by_threshold, skipped=dict(skips.counts))
 

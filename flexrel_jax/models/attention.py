@@ -35,8 +35,13 @@ def attend(
     mask: Mask | None,
     kernel: str,
 ) -> Float[Array, "batch groups heads queries head_size"]:
+    """A mask twice as wide as `own`, with no past, says that the groups are blocks of one sequence, and that each
+    also sees the block before it."""
     if kernel == "cudnn" and queries.shape[1] == 1 and memory.past is None and _cudnn_takes(queries, own, memory):
         return attend_fused(queries, own, memory.prefix, mask, kernel)
+
+    if memory.past is None and mask is not None and mask.shape[-1] == 2 * own.keys.shape[-2]:
+        memory = memory._replace(past=jax.tree.map(lambda x: jnp.roll(x, 1, axis=1), own))
 
     # The parts' logits are joined, not their keys: one prefix then serves all groups without being copied.
     queries = queries * queries.shape[-1] ** -0.5

@@ -23,6 +23,7 @@ from input_pipeline import vocabulary
 
 INITIAL_TEMPERATURE = 0.07
 MIN_TEMPERATURE = 0.01
+_MIN_BLOCK, _MIN_BLOCKS = 32, 8  # below these, one masked product is faster than blocks
 
 
 class Scene(NamedTuple):
@@ -73,9 +74,23 @@ class FlexRel(nn.Module):
         segments: Int[Array, "batch groups tokens"],
         positions: Int[Array, "batch groups tokens"],
         words_left: Int[Array, "batch groups tokens"],
+        longest_segment: int = 0,
     ) -> Tokens:
-        """The last state of every token."""
-        return self.read(self.context(self.scene(images), boxes, styles), tokens, segments, positions, words_left)
+        """The last state of every token. Given `longest_segment`, attention skips the keys that are further back."""
+        context, text = self.context(self.scene(images), boxes, styles), (tokens, segments, positions, words_left)
+        length, block = tokens.shape[-1], max(longest_segment, _MIN_BLOCK)
+        if (
+            not longest_segment
+            or length % block
+            or length < _MIN_BLOCKS * block
+            or self.compute.attention_kernel != "xla"
+        ):
+            return self.read(context, *text)
+        tokens, segments, positions, words_left = (x.reshape(len(x), -1, block) for x in text)
+        before = jnp.roll(segments, 1, axis=1).at[:, 0].set(-2)  # no segment has that number
+        same = segments[..., None] == jnp.concatenate([before, segments], axis=-1)[..., None, :]
+        mask = same & jnp.tri(block, 2 * block, block, dtype=bool)
+        return self.extend(context, tokens, segments, positions, words_left, mask, None)[0].reshape(*text[0].shape, -1)
 
     def encode(self, pixels: UInt8[Array, "batch size size 3"]) -> Float[Array, "batch patches features"]:
         return self.encoder(scale_pixels(pixels))
@@ -149,5 +164,5 @@ class FlexRel(nn.Module):
         """Touches every weight, for `init`."""
         size, slot = self.config.input_size, jnp.zeros((1, 1), int)
         token = slot[..., None]
-        states = self(jnp.zeros((1, size, size, 3), jnp.uint8), jnp.zeros((1, 1, 4)), slot, *[token] * 4)
+        states = self(jnp.zeros((1, size, size, 3), jnp.uint8), jnp.zeros((1, 1, 4)), slot, token, token, token, token)
         return self.logits(states), self.embedding(states)

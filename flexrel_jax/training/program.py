@@ -69,7 +69,11 @@ class TrainProgram:
             self.encoder_mode = "cached" if config.data.cache_features else "frozen"
         text = text_module(config.relational.text_model, config.model.embedding_size, self.model.compute)
         self.objective = Objective(
-            self.model, text if relational else None, config.relational.weight, config.microbatches
+            self.model,
+            text if relational else None,
+            config.relational.weight,
+            config.microbatches,
+            config.data.max_region_tokens,
         )
 
     def initial_state(self, loaded: Weights) -> TrainState:

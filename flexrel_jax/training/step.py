@@ -22,11 +22,10 @@ Metrics = dict[str, Array]
 Embeddings = Float[Array, "batch queries size"]
 
 
-def _outputs(model: FlexRel, batch: Batch) -> tuple[Float[Array, ""], Embeddings]:
+def _outputs(model: FlexRel, batch: Batch, longest_segment: int) -> tuple[Float[Array, ""], Embeddings]:
     """The summed caption loss, and the queries' embeddings."""
-    states = model(
-        batch.image, batch.boxes, batch.styles, batch.tokens, batch.segments, batch.positions, batch.words_left
-    )
+    text = batch.tokens, batch.segments, batch.positions, batch.words_left
+    states = model(batch.image, batch.boxes, batch.styles, *text, longest_segment)
     by_image = states.reshape(len(states), -1, states.shape[-1])
     embeddings = model.embedding(jnp.take_along_axis(by_image, batch.query_index[..., None], axis=1))
     return losses.caption_loss_sum(model.logits(states), batch.targets), embeddings
@@ -38,6 +37,7 @@ class Objective:
     text_embedder: nn.Module | None  # None trains captions alone
     relational_weight: float = 1.0
     microbatches: int = 1
+    longest_segment: int = 0
 
     def gradients(
         self, trained: Weights, frozen: Weights, text_weights: Weights, batch: Batch
@@ -46,7 +46,7 @@ class Objective:
         text_embeddings = self._embed_texts(text_weights, batch)
 
         def outputs(trained: Weights, rows: Batch) -> Any:
-            return self.model.apply(variables(frozen | trained), rows, method=_outputs)
+            return self.model.apply(variables(frozen | trained), rows, self.longest_segment, method=_outputs)
 
         def loss(trained: Weights, caption_sum: Array, embeddings: Embeddings) -> tuple[Array, Metrics]:
             caption, relational = caption_sum / target_count, jnp.zeros(())

@@ -61,7 +61,7 @@ class TfdsSource(Source):
             raise InputError(f"{folder}: {unknown_name('split', config.split, list(splits))}")
         self.name, self._folder, self._skips = f"{folder} ({self._split})", folder, skips
         self._shards = splits[self._split].file_instructions
-        self._ends = list(itertools.accumulate(shard.num_examples for shard in self._shards))
+        self._ends = list(itertools.accumulate(shard.examples_in_shard for shard in self._shards))
         if not self._ends:
             raise InputError(f"{self.name}: the dataset is empty.")
         self._size = min(self._ends[-1], config.max_images or self._ends[-1])
@@ -94,7 +94,7 @@ class TfdsSource(Source):
         number = bisect.bisect_right(self._ends, index)
         shard = self._shards[number]
         try:
-            (serialized,) = self._shard(shard.filename).read([index - self._ends[number] + shard.num_examples])
+            (serialized,) = self._shard(shard.filename).read([index - self._ends[number] + shard.examples_in_shard])
         except RuntimeError as error:
             raise InputError(f"{shard.filename}: the shard is damaged: {error}") from error
         decoders = {"image": tfds.decode.SkipDecoding()}

@@ -16,9 +16,9 @@ from input_pipeline.packing import NO_SEGMENT
 from tests.support.models import batch, random_model
 
 
-def logits(model, saved, rows):
+def logits(model, saved, rows, longest_segment=0):
     def forward(bound):
-        return bound.logits(bound(*rows[:7]))
+        return bound.logits(bound(*rows[:7], longest_segment))
 
     return np.asarray(jax.jit(lambda w: model.apply(w, method=forward))(variables(saved.weights)))
 
@@ -36,6 +36,13 @@ def test_a_packed_segment_has_the_logits_it_has_alone(box_token):
     packed, apart = batch(3), batch(3, packed=False)
     together = logits(model, saved, packed)[packed.segments != NO_SEGMENT]
     np.testing.assert_allclose(together, logits(model, saved, apart)[apart.segments != NO_SEGMENT], atol=1e-5)
+
+
+def test_skipping_far_keys_changes_no_logit():
+    (model, saved), rows = random_model(), batch(2, max_regions=30, token_budget=256)
+    used = rows.segments != NO_SEGMENT
+    assert used.sum(-1).min() > 64
+    np.testing.assert_allclose(logits(model, saved, rows, 16)[used], logits(model, saved, rows)[used], atol=1e-5)
 
 
 def test_literal_attention_is_the_papers_single_sequence():

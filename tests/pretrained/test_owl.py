@@ -12,7 +12,7 @@ from flexrel_jax.pretrained.owl import load_owl
 from input_pipeline import boxes as box_ops
 from input_pipeline.images import read_upright, resize
 
-PHRASES = ["a man", "café's 12", "Red T-shirt!"]
+PHRASES = ["a man", "café's 12", "Red T-shirt."]
 
 
 def reference(name, pixels):

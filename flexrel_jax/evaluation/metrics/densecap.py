@@ -13,6 +13,8 @@ from input_pipeline import boxes as box_ops
 from input_pipeline.progress import progress
 from input_pipeline.skips import SkipReport
 
+TextScores = Callable[[Sequence[Pair]], Float[np.ndarray, " pairs"]]
+
 IOU_THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7)
 METEOR_THRESHOLDS = (0, 0.05, 0.1, 0.15, 0.2, 0.25)
 _MERGE_IOU = 0.7
@@ -86,7 +88,7 @@ def _average_precision(
 def dense_captioning_metrics(
     truth: Sequence[Groups],
     found: Sequence[Detections],
-    text_scores: Callable[[Sequence[Pair]], Float[np.ndarray, " pairs"]] = sentence_meteor,
+    text_scores: TextScores = sentence_meteor,
 ) -> DenseScores:
     """The two sequences go image by image."""
     pairs: list[Pair] = []

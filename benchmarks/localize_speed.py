@@ -1,0 +1,83 @@
+"""`flexrel localize` against a batched `transformers` loop that does the same work, on the same images."""
+
+import argparse
+import itertools
+import json
+import tempfile
+import time
+from collections.abc import Callable
+
+from flexrel_jax.curation.pairs import Pair, open_streams
+from flexrel_jax.curation.phrases import PhraseFilter, WordLists
+from flexrel_jax.defaults import DETECTOR
+from flexrel_jax.runtime.environment import prepare_environment
+from input_pipeline.files import as_path
+from input_pipeline.images import read_upright
+from input_pipeline.skips import SkipReport
+from input_pipeline.streams import in_batches
+
+_WARM_UP, _BATCH = 4, 4
+PHRASES = PhraseFilter(WordLists.read())
+
+
+def ours() -> Callable[[list[Pair]], int]:
+    from flexrel_jax.curation.localize import Localizer, Settings
+    from flexrel_jax.inference.detector import Detector
+
+    localizer = Localizer(Settings(DETECTOR), PHRASES, Detector)
+
+    def run(pairs: list[Pair]) -> int:
+        with tempfile.TemporaryDirectory() as output:
+            localizer.run([lambda skips: iter(pairs)], as_path(output))
+            return sum(path.read_text().count('"caption"') for path in as_path(output).glob("*.jsonl"))
+
+    return run
+
+
+def peer() -> Callable[[list[Pair]], int]:
+    """Embeds each phrase once, in batches of a like length, as ours does."""
+    import torch
+    import transformers
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    processor = transformers.AutoProcessor.from_pretrained(DETECTOR)
+    model = transformers.OwlViTForObjectDetection.from_pretrained(DETECTOR).to(device)
+    vectors: dict[str, torch.Tensor] = {}
+
+    @torch.no_grad()
+    @torch.autocast(device, torch.bfloat16, enabled=device == "cuda")
+    def run(pairs: list[Pair]) -> int:
+        kept = 0
+        for batch in in_batches(pairs, _BATCH):
+            phrases = [PHRASES.phrases(pair.texts) for pair in batch]
+            for texts in in_batches(sorted(set(itertools.chain(*phrases)) - vectors.keys(), key=len), 128):
+                ids = processor.tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(device)
+                vectors.update(zip(texts, model.owlvit.get_text_features(**ids).pooler_output, strict=True))
+            pixels = processor.image_processor([read_upright(pair.image) for pair in batch], return_tensors="pt")
+            grid = model.image_embedder(pixels["pixel_values"].to(device))[0]
+            features = grid.flatten(1, 2)
+            for own, patches, boxes in zip(phrases, features, model.box_predictor(features, grid), strict=True):
+                logits, best = model.class_predictor(patches[None], torch.stack([vectors[p] for p in own])[None])[0][
+                    0
+                ].max(0)
+                kept += len(boxes[best[logits.sigmoid() > 0.1]].tolist())
+        return kept
+
+    return run
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.localize_speed", description=__doc__)
+    parser.add_argument("captions")
+    parser.add_argument("images")
+    parser.add_argument("--count", type=int, default=32)
+    args = parser.parse_args()
+    prepare_environment()
+    stream = open_streams(as_path(args.captions), as_path(args.images))[0](SkipReport())
+    pairs, report = list(itertools.islice((pair for pair in stream if pair.texts), _WARM_UP + args.count)), {}
+    for build in (ours, peer):
+        (side := build())(pairs[:_WARM_UP])
+        start, regions = time.perf_counter(), side(pairs[_WARM_UP:])
+        report[build.__name__] = {"images_per_second": args.count / (time.perf_counter() - start), "regions": regions}
+    speedup = report["ours"]["images_per_second"] / report["peer"]["images_per_second"]
+    print(json.dumps({**report, "speedup": speedup}, indent=2))

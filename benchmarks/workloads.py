@@ -1,0 +1,69 @@
+"""What every side of the benchmark is asked to do, and how it is timed."""
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from flexrel_jax.models.config import EncoderConfig, ModelConfig, TowerSize
+
+REGION_TOKENS = 16
+DECODED_TOKENS = 12
+_MIN_RUNS, _MIN_SECONDS = 3, 4
+
+
+class Case(NamedTuple):
+    regions: int  # an image
+    trains: bool
+
+
+CASES = {"train_8": Case(8, True), "train_48": Case(48, True), "decode": Case(64, False)}
+
+
+def model_config(on_gpu: bool, tiny: bool = False) -> ModelConfig:
+    """The full model; for a CPU, with a quarter of its widths and vocabulary and the same head sizes."""
+    if tiny:
+        return ModelConfig(28, EncoderConfig("mu/14"), TowerSize(32, 1, 2, 64), vocab_size=128)
+    if on_gpu:
+        return ModelConfig()
+    full = ModelConfig()
+    encoder, decoder = (
+        {"width": size.width // 4, "heads": size.heads // 4, "mlp": size.mlp // 4}
+        for size in (full.encoder.size, full.decoder)
+    )
+    return ModelConfig(
+        encoder=EncoderConfig(full.encoder.variant, **encoder),
+        decoder=dataclasses.replace(full.decoder, **decoder),
+        vocab_size=full.vocab_size // 4,
+    )
+
+
+def batch_sizes(case: Case, on_gpu: bool, shares_prefix: bool) -> tuple[int, ...]:
+    """The images a call that a side may choose from, smallest first."""
+    if not on_gpu:
+        return (1, 2) if shares_prefix or case.regions == 8 else (1,)
+    if not case.trains:
+        return (16,)
+    return (32, 64, 128) if shares_prefix else tuple(sequences // case.regions for sequences in (192, 384, 768))
+
+
+def measure(run: Callable[[], object], items: float, quick: bool = False) -> dict[str, Any]:
+    """Items a second. `run` returns once the device has finished; its first call compiles, and its second warms up."""
+
+    def timed() -> float:
+        start = time.perf_counter()
+        run()
+        return time.perf_counter() - start
+
+    first, _, seconds = timed(), timed(), [timed()]
+    while not quick and (len(seconds) < _MIN_RUNS or sum(seconds) < _MIN_SECONDS):
+        seconds.append(timed())
+    middle = statistics.median(seconds)
+    return {
+        "median": items / middle,
+        "lowest": items / max(seconds),
+        "highest": items / min(seconds),
+        "runs": len(seconds),
+        "compile_seconds": max(0, first - middle),
+    }

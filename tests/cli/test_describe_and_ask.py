@@ -1,0 +1,35 @@
+import subprocess
+import sys
+
+from input_pipeline.skips import SkipReport
+from input_pipeline.sources.base import SourceConfig
+from input_pipeline.sources.catalogue import open_source
+from tests.support.chat_server import chat_server
+
+
+def test_describe_writes_a_regions_file(flexrel, trained_run, tiny_owl, scenes, tmp_path):
+    command = ["describe", trained_run, scenes / "00.png", "--detector", tiny_owl, "--output", tmp_path / "out.jsonl"]
+    flexrel(*command, "--draw", tmp_path / "out.png")
+    (record,) = open_source(SourceConfig("regions", str(tmp_path / "out.jsonl")), SkipReport())
+    assert (
+        len(record.texts)
+        == len({(box.tobytes(), text) for box, text in zip(record.boxes, record.texts, strict=True)})
+        > 2
+    )
+    assert "exists" in flexrel(*command, status=1).err
+
+
+def test_a_dialogue_describes_once_and_keeps_its_turns(flexrel, trained_run, tiny_owl, scenes):
+    with chat_server(lambda request: f"Answer {len(request['messages'])}") as server:
+        run = flexrel("ask", trained_run, scenes / "00.png", "What?", "Why?", "--detector", tiny_owl, *server.flags)
+    first, second = (request["messages"] for request in server.requests)
+    assert run.out == "Answer 1\nAnswer 3\n" and "height 96 and width 96" in first[0]["content"]
+    assert (
+        second[:2] == [first[0], {"role": "assistant", "content": "Answer 1"}] and "height" not in second[2]["content"]
+    )
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, flexrel_jax.cli.main as m; m.build_parser()\n"
+    code += "print({'jax', 'numpy', 'pydantic'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

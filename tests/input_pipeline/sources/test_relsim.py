@@ -1,0 +1,34 @@
+import hashlib
+import json
+
+from input_pipeline.records import Style
+from input_pipeline.skips import SkipReport
+from input_pipeline.sources.base import SourceConfig
+from input_pipeline.sources.catalogue import open_source
+from tests.support.datasets import noise_image
+
+
+def test_the_published_seed_groups(shared, tmp_path):
+    path, skips = shared / "data/relsim/seed_group.json", SkipReport()
+    groups = json.loads(path.read_text())
+    noise_image(tmp_path / f"group_1/{hashlib.md5(groups[1]['image_urls'][0].encode()).hexdigest()}.png")
+    (record,) = open_source(SourceConfig("relsim", str(path), images=str(tmp_path)), skips)
+    assert record.texts == (groups[1]["anonymous_caption"].strip('"'),) and record.styles[0] == Style.ANONYMOUS
+    assert skips.counts["image with no file"] > 1000
+
+
+def test_captioned_images_and_distractors(tmp_path):
+    lines = [{"image_hash": "a", "caption": '"{X} melts."', "url_link": ""}, {"image_hash": "b", "url_link": ""}]
+    (tmp_path / "test.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    for name in "ab":
+        noise_image(tmp_path / f"{name}.png")
+    source = open_source(SourceConfig("relsim", str(tmp_path / "test.jsonl")), SkipReport())
+    assert [record.texts for record in source] == [("{X} melts.",), ()]
+
+
+def test_a_folder_of_groups(tmp_path):
+    for name in ("melt/1.jpg", "melt/2.PNG", "other/1.jpg"):
+        noise_image(tmp_path / name)
+    (tmp_path / "melt/caption.txt").write_text("\ufeff{X} melts\r\n")
+    source = open_source(SourceConfig("groups", str(tmp_path)), skips := SkipReport())
+    assert [record.texts for record in source] == [("{X} melts",)] * 2 and skips.counts.total() == 1
