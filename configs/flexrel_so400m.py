@@ -1,14 +1,14 @@
 """The full model, with FlexCap's pre-training schedule, on a mixture of Visual Genome and COCO.
 
---config flexrel_so400m:data_dir=COCO[,vg_dir=VISUAL_GENOME][,localized=DATASET]
+--config flexrel_so400m:data_dir=COCO[,vg_dir=VISUAL_GENOME][,localized=DATASET][,prepared]
 
 Source     Weight  What it gives
 vg              2  region descriptions, attributes, and relationships as anonymous captions; DenseCap's training split
 coco            1  class labels and whole-image captions, with regions and anonymous captions if the folder has them
 localized       3  the output of `flexrel localize`, after `flexrel prepare`
 
-Each of the first two leaves out the other's test images. Either may also be a folder made by `flexrel prepare`.
-Evaluation is on COCO.
+Each of the first two leaves out the other's test images. With `prepared`, both folders are the output of `flexrel
+prepare`. Evaluation is on COCO.
 """
 
 from ml_collections import ConfigDict
@@ -19,7 +19,7 @@ SIGLIP = "google/siglip-so400m-patch14-224"
 
 
 def get_config(options: str = "") -> ConfigDict:
-    given = parse_options(options, data_dir="", vg_dir="", localized="")
+    given = parse_options(options, data_dir="", vg_dir="", localized="", prepared=False)
     config = base_config()
     config.total_steps = 400_000
     config.batch_size = 4096
@@ -31,9 +31,12 @@ def get_config(options: str = "") -> ConfigDict:
     if given.vg_dir:
         vg = {"kind": "vg", "path": given.vg_dir, "annotations": ("regions", "attributes", "anonymous")}
         config.data.train.vg = {**vg, "exclude_test_of": given.data_dir, "weight": 2.0}
+    config.data.eval = {"kind": "coco", "path": given.data_dir, "split": "val"}
+    if given.prepared:
+        for source in (*config.data.train.values(), config.data.eval):
+            source.update(kind="tfds", annotations=(), exclude_test_of="")
     if given.localized:
         config.data.train.localized = {"kind": "tfds", "path": given.localized, "weight": 3.0}
-    config.data.eval = {"kind": "coco", "path": given.data_dir, "split": "val"}
     config.data.shuffle_block = 256 if "://" in options else 0
     config.data.max_regions = 8
     config.data.max_region_tokens = 32

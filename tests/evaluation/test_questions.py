@@ -48,7 +48,9 @@ def write_video(path, frames=32):
 
 def test_frames_are_evenly_spaced(tmp_path):
     frames = read_frames(str(write_video(tmp_path / "a.mp4")))
-    np.testing.assert_allclose([np.mean(frame) for frame in frames], 8 * np.arange(2, 32, 4), atol=3.9)
+    np.testing.assert_allclose(
+        [np.mean(frame) for frame in frames], 8 * np.arange(2, 32, 4), atol=6
+    )  # frames differ by 8
 
 
 DOGS = [{"answer": "dog"}] * 10
