@@ -20,7 +20,7 @@ def get_config(options: str = "") -> ConfigDict:
     config.data.max_regions = 10
     config.data.max_region_tokens = 12
     config.data.token_budget = 48
-    config.data.style_weights.label = 3.0
+    config.data.style_weights.update(label=4.0, anonymous=4.0)
 
     config.model.image_size = 48
     config.model.encoder.update(variant="mu/8", width=64, depth=2, heads=2, mlp=256)
@@ -30,10 +30,10 @@ def get_config(options: str = "") -> ConfigDict:
 
     config.relational.text_model = "hashed_words_stand_in"  # in place of MiniLM, which is a download
     config.relational.text_tokens = 8
-    config.relational.weight = 0.3
 
     config.optimizer.learning_rate = 3e-3
     config.optimizer.warmup_steps = 100
+    config.optimizer.lr_multipliers = (("encoder/positions", 10.0),)  # relations are learned from positions
     config.eval.retrieval.baselines = ("random",)  # SigLIP too is a download
     config.eval.images_per_device = 32
     return config

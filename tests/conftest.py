@@ -11,6 +11,12 @@ os.environ.update(
     TF_ENABLE_ONEDNN_OPTS="0",
 )
 
+# XLA's threads spin while they wait, so two workers that share two cores take far longer than two with one each.
+if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
+    worker, workers = int(os.environ["PYTEST_XDIST_WORKER"][2:]), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[worker::workers] or cores)
+
 import pathlib
 from types import SimpleNamespace
 

@@ -39,7 +39,7 @@ def _version_folder(folder: epath.Path) -> epath.Path:
 
 
 def _open_shard(path: str) -> ArrayRecordReader:
-    reader = ArrayRecordReader(path, "readahead_buffer_size:0,max_parallelism:0", 1 << 15)
+    reader = ArrayRecordReader(path, "readahead_buffer_size:0,max_parallelism:0", file_reader_buffer_size=1 << 15)
     if not reader.ok():
         raise InputError(f"{path}: the shard is missing or damaged.")
     return reader

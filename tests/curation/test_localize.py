@@ -94,7 +94,9 @@ def test_shards_and_reruns_give_the_files_of_one_clean_run(flexrel, folder, tiny
 
 
 def test_pairs_in_a_tar_become_a_falling_loss(flexrel, folder, tiny_owl, tmp_path):
-    flexrel("localize", "--captions", as_tar(folder), "--model", tiny_owl, "--output", tmp_path / "regions")
+    flexrel(
+        "localize", "--captions", as_tar(folder), "--model", tiny_owl, "--threshold=0", "--output", tmp_path / "regions"
+    )
     assert read_lines(next((tmp_path / "regions").glob("*.jsonl")))[0]["image"].endswith("shard.tar::0.jpg")
     prepared = flexrel("prepare", "--kind=regions", "--path", tmp_path / "regions", "--output", tmp_path / "tfds")
     assert "Wrote 6 images" in prepared.out

@@ -12,7 +12,7 @@ from tests.support.models import EMBEDDER, batch, random_model
 def gradients(rows, microbatches=1):
     model, saved = random_model()
     objective = Objective(model, EMBEDDER.module, 0.5, microbatches)
-    return jax.jit(objective.gradients)(saved.weights, {}, EMBEDDER.weights, rows)
+    return jax.device_get(jax.jit(objective.gradients)(saved.weights, {}, EMBEDDER.weights, rows))
 
 
 @pytest.fixture(scope="module")

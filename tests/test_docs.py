@@ -1,0 +1,69 @@
+import dataclasses
+import pathlib
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from flexrel_jax.cli.main import build_parser
+from flexrel_jax.runtime.config import Config
+from flexrel_jax.runtime.config_files import flatten_keys
+from tests.support.datasets import write_coco
+
+ROOT = pathlib.Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text()
+PAGES = sorted((ROOT / "docs").glob("*.md"))
+
+
+def blocks(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def commands(text):
+    lines = "".join(blocks(text, "sh")).replace("\\\n", " ").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+@pytest.fixture
+def after_quickstart(trained_run, tmp_path, monkeypatch):
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/quickstart").symlink_to(trained_run)
+    (tmp_path / "configs").symlink_to(ROOT / "configs")
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_readmes_python(after_quickstart, capsys):
+    (code,) = blocks(README, "python")
+    exec(code, {})
+    *captions, similarity = capsys.readouterr().out.splitlines()
+    assert [len(caption.split()) for caption in captions] == [1, 4, 8] and float(similarity) > 0.3
+
+
+def test_the_readmes_commands(after_quickstart, flexrel, tmp_path):
+    """The COCO commands get a stock layout of four images, and two steps."""
+    for split in ("train2017", "val2017"):
+        write_coco(tmp_path / "coco", split)
+    short = ["--config.total_steps=2", "--config.batch_size=2", "--config.eval.images_per_device=4"]
+    short.append("--config.eval.tasks=region_classification")
+    for program, *arguments in commands(README.replace("/data/coco", str(tmp_path / "coco"))):
+        if program == "make":
+            subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True, capture_output=True)
+        elif program == "python":
+            assert "top1" in flexrel(arguments[0].removesuffix(".py"), *arguments[1:], *short).out
+        else:
+            assert flexrel(*arguments).out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_use_real_flags_and_links(page):
+    text = re.sub(r"(?<= )\[--.*?\]|\$VLM", "", page.read_text())
+    for words in (words for words in commands(text) if words[0] == "flexrel"):
+        assert all(word.startswith("--config.") for word in build_parser().parse_known_args(words[1:])[1])
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\((\w+\.md)", text))
+
+
+def test_every_config_field_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    names = {key.rpartition(".")[2] for key in flatten_keys(dataclasses.asdict(Config()))}
+    assert {name for name in names if not re.search(rf"[`.]{name}[`=.]", text)} == set()
