@@ -79,7 +79,7 @@ def _read_json_lines(
             rows, values = rows + 1, list(entry.values())
             yield place, {key: values[index] for key, index in found.items()}
             continue
-        first_problem = f"line {number} is a {cause}" if first_problem == "it is empty" else first_problem
+        first_problem = f"the first is a {cause}" if first_problem == "it is empty" else first_problem
         skips.add(cause, place)
     if not rows:
         raise InputError(f"{path}: has no usable line: {first_problem}. JSON Lines has one whole object on each line.")

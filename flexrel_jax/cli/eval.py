@@ -7,6 +7,7 @@ from flexrel_jax.cli import config_flags
 
 if TYPE_CHECKING:
     from flexrel_jax.evaluation.evaluator import Evaluator
+    from flexrel_jax.runtime.config import Config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,9 +27,13 @@ def run(args: argparse.Namespace) -> None:
     from flexrel_jax.runtime.config_files import ConfigFile
 
     config = ConfigFile(args.config).load(args.overrides)
-    processes.connect(args.coordinator, args.num_processes, args.process_id)
+    with processes.joined(args.coordinator, args.num_processes, args.process_id):
+        _evaluate(config, args)
 
+
+def _evaluate(config: "Config", args: argparse.Namespace) -> None:
     from flexrel_jax.evaluation.evaluator import Evaluator
+    from flexrel_jax.runtime import processes
     from flexrel_jax.runtime.saved_models import read_model
     from flexrel_jax.runtime.workdir import Workdir
     from input_pipeline.files import as_path

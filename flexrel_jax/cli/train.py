@@ -4,9 +4,13 @@ import argparse
 import shlex
 import shutil
 import sys
+from typing import TYPE_CHECKING
 
 from flexrel_jax.cli import config_flags
 from flexrel_jax.cli.eval import print_outcome
+
+if TYPE_CHECKING:
+    from flexrel_jax.runtime.config import Config
 
 TERMINATED = 143  # as a shell reports SIGTERM, so that schedulers do not take the run for finished
 
@@ -25,9 +29,13 @@ def run(args: argparse.Namespace) -> int:
     from flexrel_jax.runtime.config_files import ConfigFile
 
     config = ConfigFile(args.config).load(args.overrides)
-    processes.connect(args.coordinator, args.num_processes, args.process_id)
+    with processes.joined(args.coordinator, args.num_processes, args.process_id):
+        return _train(config, args)
 
+
+def _train(config: "Config", args: argparse.Namespace) -> int:
     from flexrel_jax.evaluation.evaluator import Evaluator
+    from flexrel_jax.runtime import processes
     from flexrel_jax.runtime.workdir import Workdir
     from flexrel_jax.training.loop import Trainer
 

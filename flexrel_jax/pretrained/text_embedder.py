@@ -74,8 +74,8 @@ class TextEmbedder:
         """Splits a batch over this process's devices."""
         mesh = Mesh(jax.local_devices(), "texts")
         whole, split = NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("texts"))
-        apply = jax.jit(self.module.apply, in_shardings=(whole, split))
-        return functools.partial(apply, jax.device_put(variables(self.weights), whole))
+        apply, weights = jax.jit(self.module.apply), jax.device_put(variables(self.weights), whole)
+        return lambda ids: apply(weights, jax.device_put(ids, split))
 
 
 def text_module(name: str, width: int, compute: ComputeConfig) -> nn.Module:

@@ -1,5 +1,6 @@
 """Joins the processes of a multi-host job, and lets them agree."""
 
+import atexit
 import contextlib
 import json
 import logging
@@ -17,8 +18,20 @@ from flexrel_jax.runtime.environment import on_tpu_host
 from input_pipeline.errors import InputError
 
 
-def connect(coordinator: str | None, process_count: int | None, process_id: int | None) -> None:
+@contextlib.contextmanager
+def joined(coordinator: str | None, process_count: int | None, process_id: int | None) -> Iterator[None]:
     """Uses the flags if given, else a Slurm step or a TPU VM if this is one, else stays a single process."""
+    _connect(coordinator, process_count, process_id)
+    try:
+        yield
+    except Exception:
+        # JAX's own exit handler would wait five minutes for the other processes, which are waiting for this one.
+        if jax.process_count() > 1:
+            atexit.register(os._exit, 1)
+        raise
+
+
+def _connect(coordinator: str | None, process_count: int | None, process_id: int | None) -> None:
     flags = (coordinator, process_count, process_id)
     if any(flag is not None for flag in flags):
         if coordinator is None or process_count is None or process_id is None or not 0 <= process_id < process_count:

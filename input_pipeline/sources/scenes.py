@@ -17,6 +17,7 @@ from input_pipeline.sources.base import Source, SourceConfig
 TRIPLETS = "triplets"
 
 _CANVAS = 96
+_WALL = 4  # of a container, in pixels
 _DEFAULT_SCENES = 100_000
 _LARGE = 0.3  # sides above this share of the image are called large
 
@@ -114,7 +115,8 @@ def _draw(figures: list[Figure], boxes: np.ndarray, background: tuple[int, ...])
     pen = ImageDraw.Draw(image)
     for figure, box in zip(figures, boxes * (_CANVAS - 1), strict=True):
         outline = box[:2] + SHAPES[figure.shape] * (box[2:] - box[:2])
-        pen.polygon(outline.round().ravel().tolist(), COLOURS[figure.colour])
+        colour, hollow = COLOURS[figure.colour], figure.place.preposition == "around"
+        pen.polygon(outline.round().ravel().tolist(), None if hollow else colour, colour, _WALL)
     file = io.BytesIO()
     image.save(file, "BMP")  # compressing would cost more than drawing
     return file.getvalue()

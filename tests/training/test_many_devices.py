@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.support.commands import NO_EVAL, TINY, finish, losses, run_flexrel, start_two_hosts
+from tests.support.commands import NO_EVAL, TINY, finish, free_port, losses, run_flexrel, start_flexrel, start_two_hosts
 
 TRAIN = ["train", *TINY, "--config.total_steps=10", "--config.ckpt_steps=5"]
 
@@ -37,3 +37,15 @@ def test_two_processes_train_and_evaluate_as_one_and_resume_on_one(one_device, t
     run_flexrel(*TRAIN, NO_EVAL, "--workdir", tmp_path)
     assert (tmp_path / "checkpoints/10/commit_success.txt").exists()
     np.testing.assert_allclose(losses(tmp_path), losses(one_device), atol=1e-4, rtol=0)
+
+
+def test_a_host_that_fails_alone_says_why_and_ends_the_job(tmp_path):
+    hosts = ["--coordinator", f"127.0.0.1:{free_port()}", "--num-processes=2", "--workdir", tmp_path]
+    sound = start_flexrel(*TRAIN, *hosts, "--process-id=0")
+    failing = start_flexrel(*TRAIN, *hosts, "--process-id=1", "--config.data.train.scenes.kind=sceens")
+    try:
+        assert "Did you mean 'scenes'" in failing.communicate(timeout=200)[1] and failing.returncode == 1
+        assert sound.wait(timeout=200)
+    finally:
+        sound.kill()
+        failing.kill()
