@@ -24,9 +24,8 @@ $(BIN)/pip:
 	$(INSTALL) --editable .
 	touch $@
 
-# The TPU compiler is built for Linux on x86-64 alone.
-TEST_EXTRAS := dev,bench,meteor$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(shell echo ,tpu))
-
+# The TPU compiler is built for Linux on x86-64 alone, and not every package mirror carries it.
 .venv/has-test-tools: pyproject.toml requirements.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[$(TEST_EXTRAS)]'
+	$(INSTALL) --editable '.[dev,bench,meteor]'
+	$(INSTALL) --quiet 'jax[tpu]' || echo 'The TPU compiler did not install, so the tests that need it will skip.'
 	touch $@ .venv/has-flexrel

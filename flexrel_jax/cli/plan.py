@@ -28,11 +28,13 @@ def run(args: argparse.Namespace) -> None:
     prepare_to_compile_only()
 
     from flexrel_jax.runtime.config_files import ConfigFile
-    from flexrel_jax.training.plan import plan
+    from flexrel_jax.training.plan import plan, slice_devices
 
     config = ConfigFile(args.config).load(args.overrides)
-    print(f"Compiling for {args.topology}; the full model takes a minute or two.", file=sys.stderr)
-    result = plan(config, args.topology, args.slices, args.utilisation)
+    devices = slice_devices(args.topology, args.slices)
+    name = args.topology if args.slices == 1 else f"{args.slices} x {args.topology}"
+    print(f"Compiling for {name}; the full model takes a few minutes.", file=sys.stderr)
+    result = plan(config, name, devices, args.utilisation)
     if args.json:
         print(json.dumps(dataclasses.asdict(result), indent=2))
         return

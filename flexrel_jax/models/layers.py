@@ -1,8 +1,10 @@
 """Linen's basic layers, with logical axes on their float32 weights."""
 
 import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
 
-from flexrel_jax.models.axes import Axes, named
+from flexrel_jax.models.axes import Axes, constrain, named
 
 
 def dense(
@@ -37,5 +39,11 @@ def layer_norm(name: str, dtype: str, epsilon: float = 1e-6) -> nn.LayerNorm:
     )
 
 
+class _Table(nn.Embed):
+    def __call__(self, inputs: Int[Array, " *ids"]) -> Float[Array, "*ids width"]:
+        # Left split by width, the table's gradient makes the compiler gather the whole batch on every device.
+        return jnp.take(constrain(self.embedding).astype(self.dtype), inputs, axis=0)
+
+
 def embedding(name: str, count: int, width: int, axis: str | None, dtype: str, stddev: float = 0.02) -> nn.Embed:
-    return nn.Embed(count, width, dtype, embedding_init=named(nn.initializers.normal(stddev), axis, "width"), name=name)
+    return _Table(count, width, dtype, embedding_init=named(nn.initializers.normal(stddev), axis, "width"), name=name)

@@ -41,7 +41,7 @@ class Plan:
     advice: list[str]
 
 
-def _devices(topology: str, slices: int) -> list[Any]:
+def slice_devices(topology: str, slices: int) -> list[Any]:
     if importlib.util.find_spec("libtpu") is None:
         raise InputError("Planning needs the TPU compiler. In the FlexRel folder, run: pip install '.[tpu]'")
     try:
@@ -52,9 +52,8 @@ def _devices(topology: str, slices: int) -> list[Any]:
         raise InputError(f"'{topology}' is not a TPU slice such as v5e:16x16 or v5p:4x4x4: {reason}") from error
 
 
-def plan(config: Config, topology: str, slices: int, utilisation: float) -> Plan:
+def plan(config: Config, topology: str, devices: list[Any], utilisation: float) -> Plan:
     """Takes every row to be full, and the data to have anonymous captions if the relational loss has a weight."""
-    devices = _devices(topology, slices)
     kind, mesh = devices[0].device_kind, meshes.build_mesh(config.mesh, config.model, devices)
     program = TrainProgram(config, mesh, relational=config.relational.weight > 0)
     limit = next((int(size * 2**30) for name, size in _USABLE_MEMORY.items() if kind.startswith(name)), None)
@@ -67,7 +66,7 @@ def plan(config: Config, topology: str, slices: int, utilisation: float) -> Plan
     step_flops = program.step_flops(config.batch_size * (layout.max_regions + queries), config.batch_size * tokens)
     peak = flops.published_peak_flops(kind)
     return Plan(
-        topology=topology if slices == 1 else f"{slices} x {topology}",
+        topology=topology,
         devices=len(devices),
         mesh=dict(mesh.shape),
         batch_size=config.batch_size,

@@ -1,25 +1,54 @@
 import importlib.util
 import json
 
+import jax
 import pytest
 
-from tests.support.commands import TINY, run_flexrel, unavailable
+from flexrel_jax.runtime.config_files import ConfigFile
+from flexrel_jax.training.plan import plan
+from flexrel_jax.training.program import TrainProgram
+from tests.support.commands import TINY, run_flexrel
+
+HAS_TPU_COMPILER = importlib.util.find_spec("libtpu") is not None
+needs_tpu_compiler = pytest.mark.skipif(not HAS_TPU_COMPILER, reason="the tpu extra is not installed")
 
 
-@pytest.fixture(autouse=True)
-def tpu_compiler():
-    if not importlib.util.find_spec("libtpu"):
-        unavailable("the tpu extra is not installed")
+def tiny_config():
+    overrides = dict(flag.removeprefix("--config.").split("=") for flag in TINY[2:])
+    return ConfigFile("quickstart").load(overrides)
 
 
+@needs_tpu_compiler
 def test_a_step_that_fits_is_reported_with_its_state_sharded():
-    plan = json.loads(run_flexrel("plan", *TINY, "--topology=v5e:2x2", "--json"))
-    assert plan["fits"] and plan["collectives"] and plan["days"] > 0
-    assert plan["state_bytes_per_device"] == pytest.approx(plan["state_bytes_replicated"] / 4, rel=0.05)
-    assert plan["state_bytes_per_device"] < plan["memory_bytes_per_device"] < plan["memory_limit_bytes"]
+    report = json.loads(run_flexrel("plan", *TINY, "--topology=v5e:2x2", "--json"))
+    assert report["fits"] and report["collectives"] and report["days"] > 0
+    assert report["state_bytes_per_device"] == pytest.approx(report["state_bytes_replicated"] / 4, rel=0.05)
+    assert report["state_bytes_per_device"] < report["memory_bytes_per_device"] < report["memory_limit_bytes"]
 
 
+@needs_tpu_compiler
 def test_a_step_that_does_not_fit_comes_with_advice():
     large = ["--config.batch_size=4096", "--config.model.vocab_size=262144"]
-    plan = json.loads(run_flexrel("plan", *TINY, *large, "--topology=v5e:2x2", "--json"))
-    assert not plan["fits"] and plan["advice"][0].startswith("--config.microbatches=")
+    report = json.loads(run_flexrel("plan", *TINY, *large, "--topology=v5e:2x2", "--json"))
+    assert not report["fits"] and report["advice"][0].startswith("--config.microbatches=")
+
+
+@pytest.mark.skipif(HAS_TPU_COMPILER, reason="the tpu extra is installed")
+def test_without_the_compiler_the_command_says_how_to_get_it(flexrel):
+    assert "pip install '.[tpu]'" in flexrel("plan", *TINY, "--topology=v5e:2x2", status=1).err
+
+
+def test_one_device_holds_the_whole_state_and_sends_nothing():
+    report = plan(tiny_config(), "this CPU", jax.devices()[:1], 0.4)
+    assert report.fits and not report.collectives and not report.advice
+    assert report.state_bytes_replicated == report.state_bytes_per_device <= report.memory_bytes_per_device
+
+
+def test_a_refusal_by_the_compiler_becomes_a_size_and_advice(monkeypatch):
+    def refuse(program):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory. Used 20.50G of 15.75G hbm.")
+
+    monkeypatch.setattr(TrainProgram, "compile", refuse)
+    report = plan(tiny_config(), "this CPU", jax.devices()[:1], 0.4)
+    assert not report.fits and report.memory_bytes_per_device == 20.5 * 2**30
+    assert report.advice[0].startswith("--config.microbatches=2")
