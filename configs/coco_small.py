@@ -1,4 +1,4 @@
-"""A small decoder on frozen SigLIP-B/16, for a COCO folder. It trains on two cores in under an hour.
+"""A small decoder on frozen SigLIP-B/16, for a COCO folder. It trains on two cores in about an hour.
 
 --config coco_small:data_dir=/path/to/coco[,max_images=3000][,slow_tasks]
 
@@ -15,7 +15,7 @@ from flexrel_jax import base_config, parse_options
 def get_config(options: str = "") -> ConfigDict:
     given = parse_options(options, data_dir="", max_images=3000, slow_tasks=False)
     config = base_config()
-    config.total_steps = 1000
+    config.total_steps = 1500
     config.batch_size = 16
     config.log_steps = 50
     config.ckpt_steps = 250
@@ -38,7 +38,7 @@ def get_config(options: str = "") -> ConfigDict:
     config.relational.weight = 0.2
 
     config.optimizer.frozen = ("encoder/.*",)
-    config.optimizer.learning_rate = 1e-3
+    config.optimizer.learning_rate = 1.5e-3
     config.optimizer.warmup_steps = 100
     config.optimizer.weight_decay = 0.1
 
