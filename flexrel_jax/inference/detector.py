@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cachetools
 import jax
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Bool, Float, UInt8
 from PIL import Image
 
 from flexrel_jax.models.config import ComputeConfig
@@ -44,9 +44,15 @@ class Found(NamedTuple):
     scores: Float[np.ndarray, " boxes"]
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _best(candidates: Candidates, queries: Float[Array, "batch queries size"], count: int) -> tuple[Array, Array]:
-    logits, patches = jax.lax.top_k(candidates.logits(queries).swapaxes(1, 2), count)
+@functools.partial(jax.jit, static_argnums=3)
+def _best(
+    candidates: Candidates,
+    usable: Bool[Array, "batch patches"],
+    queries: Float[Array, "batch queries size"],
+    count: int,
+) -> tuple[Array, Array]:
+    logits = jax.numpy.where(usable[:, None], candidates.logits(queries).swapaxes(1, 2), -np.inf)
+    logits, patches = jax.lax.top_k(logits, count)
     return jax.nn.sigmoid(logits), patches
 
 
@@ -113,13 +119,15 @@ class Detector:
     def _match(self, images: Sequence[Prepared], vectors: list[list[np.ndarray]], most: int) -> list[list[Found]]:
         candidates, boxes = self._candidates(images)
         count = min(len(boxes[0]), 1 if most == 1 else most * _CANDIDATES_A_BOX)
+        # A box that lies wholly in OWLv2's padding must not take a phrase's place.
+        usable = box_ops.has_area(np.stack(boxes + boxes[:1] * (self.batch_size - len(images))))
         found: list[list[Found]] = [[] for _ in images]
         for start in range(0, max(map(len, vectors)), _QUERIES_AT_ONCE):
             chunks = [own[start : start + _QUERIES_AT_ONCE] for own in vectors]
             queries = np.zeros((self.batch_size, _QUERIES_AT_ONCE, self._embedding_size), np.float32)
             for row, chunk in enumerate(chunks):
                 queries[row, : len(chunk)] = np.reshape(chunk, (-1, self._embedding_size))
-            scores, patches = jax.device_get(_best(candidates, queries, count))
+            scores, patches = jax.device_get(_best(candidates, usable, queries, count))
             for row, chunk in enumerate(chunks):
                 found[row] += [_distinct(boxes[row][patches[row, q]], scores[row, q], most) for q in range(len(chunk))]
         return found
