@@ -120,7 +120,7 @@ class Detector:
         candidates, boxes = self._candidates(images)
         count = min(len(boxes[0]), 1 if most == 1 else most * _CANDIDATES_A_BOX)
         # A box that lies wholly in OWLv2's padding must not take a phrase's place.
-        usable = box_ops.has_area(np.stack(boxes + boxes[:1] * (self.batch_size - len(images))))
+        usable = np.stack([box_ops.has_area(own) for own in boxes + boxes[:1] * (self.batch_size - len(images))])
         found: list[list[Found]] = [[] for _ in images]
         for start in range(0, max(map(len, vectors)), _QUERIES_AT_ONCE):
             chunks = [own[start : start + _QUERIES_AT_ONCE] for own in vectors]

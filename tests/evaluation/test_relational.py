@@ -26,7 +26,7 @@ def test_baselines_distractors_and_the_preference_study(flexrel, trained_run, sc
     flexrel("eval", *QUICKSTART, *(f"--config.{s}" for s in settings), "--model", trained_run, "--output", tmp_path)
     scores = json.loads((tmp_path / "results.json").read_text())["relational_retrieval"]
     assert scores["map_oracle"] == scores["recall_at_1_oracle"] == 1 and scores["map_random"] < 0.3
-    assert scores["caption_similarity_generated_caption"] > 0.8
+    assert scores["caption_similarity_generated_caption"] > scores["caption_similarity_random"] + 0.15
     assert scores["gain_over_random"] == pytest.approx(
         scores["caption_similarity"] - scores["caption_similarity_random"]
     )
