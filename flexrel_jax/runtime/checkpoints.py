@@ -36,7 +36,7 @@ def read_weights(folder: epath.Path, step: int) -> Weights:
     path = folder / str(step) / WEIGHTS
     try:
         with ocp.PyTreeCheckpointer() as checkpointer:
-            tree = checkpointer.metadata(path).item_metadata.tree
+            tree = checkpointer.handler.metadata(path).tree
             as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
             return traverse_util.flatten_dict(checkpointer.restore(path, restore_args=as_numpy), sep="/")
     except Exception as error:  # Orbax raises many types, bare Exception among them
