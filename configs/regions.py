@@ -17,6 +17,7 @@ def get_config(options: str = "") -> ConfigDict:
     config.data.eval = {"kind": "regions", "path": given.eval}
     config.data.update(max_region_tokens=96, style_weights={"label": 1.0, "anonymous": 1.0})
     config.relational.text_tokens = 96
+    config.eval.dense_captioning.lengths = ()
     if not given.eval:
         config.eval.tasks = ()
     if given.init_from:
