@@ -22,7 +22,6 @@ from input_pipeline.errors import InputError, unknown_name
 T = TypeVar("T")
 
 _PACKAGE = pathlib.Path(flexrel_jax.__file__).parent
-_OPTION_BOUNDARY = re.compile(r",(?=\s*[\w.]+=)")  # a comma inside a path is no boundary
 
 
 def base_config() -> ConfigDict:
@@ -38,7 +37,9 @@ def load_config(spec: str) -> ConfigDict:
 def parse_options(text: str | None, **defaults: Any) -> types.SimpleNamespace:
     """Reads the "k=v,k=v" after the colon of `--config`. Each value takes the type of its default."""
     options = dict(defaults)
-    for option in _OPTION_BOUNDARY.split(text) if text else ():
+    # A path may hold commas, so one ends an option only before "name=" or a known name that stands alone.
+    boundary = rf",(?=\s*[\w.]+=|\s*(?:{'|'.join(defaults)})\s*(?:,|$))"
+    for option in re.split(boundary, text) if text else ():
         name, has_value, value = option.strip().partition("=")
         if name not in defaults:
             hint = f"To set a config field, pass --config.{name}={value or 'VALUE'}"

@@ -42,11 +42,18 @@ def test_transformers_parity(photos, name, variant, size):
     import transformers
 
     images = np.float32([resize(decode_image(path.read_bytes(), "", False), size) for path in photos[:2]]) / 127.5 - 1
-    with torch.no_grad():
-        expected = transformers.SiglipVisionModel.from_pretrained(name)(torch.tensor(images).permute(0, 3, 1, 2))
+    reference = transformers.SiglipVisionModel.from_pretrained(name).requires_grad_(False)
+    pixels = torch.tensor(images).permute(0, 3, 1, 2)
+    expected = reference(pixels)
     tokens, pooled = encode(name, EncoderConfig(variant), images)
     np.testing.assert_allclose(pooled, expected.pooler_output, atol=1e-3, rtol=0)
-    np.testing.assert_allclose(tokens, expected.last_hidden_state, atol=1e-3, rtol=0)
+    if variant == "B/16":
+        np.testing.assert_allclose(tokens, expected.last_hidden_state, atol=1e-3, rtol=0)
+    else:  # float32 itself cannot hold 1e-3 on every patch feature through 27 layers
+        exact = reference.double()(pixels.double()).last_hidden_state.numpy()
+        ours, theirs = (np.abs(np.asarray(own) - exact).max() for own in (tokens, expected.last_hidden_state))
+        print(f"Largest error against float64: ours {ours:.2g}, transformers' float32 {theirs:.2g}")
+        assert ours < 2 * theirs
 
 
 def test_a_weight_that_does_not_fit_is_named(shared, tmp_path):

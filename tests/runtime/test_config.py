@@ -1,5 +1,6 @@
 import pytest
 
+from flexrel_jax import parse_options
 from flexrel_jax.runtime.config_files import ConfigFile
 from input_pipeline.errors import InputError
 
@@ -44,3 +45,8 @@ def test_the_papers_configs_have_none_of_our_additions(name):
         False,
     )
     assert config.relational.weight == 0 and not config.row_layout.predicts_length
+
+
+@pytest.mark.parametrize("text", ["path=/a,b,fast", "fast,path=/a,b", "path=/a,b,fast=true"])
+def test_a_flag_may_follow_a_path_that_holds_a_comma(text):
+    assert vars(parse_options(text, path="", fast=False)) == {"path": "/a,b", "fast": True}
