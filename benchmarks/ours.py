@@ -39,7 +39,9 @@ def _batch(config: ModelConfig, regions: int, images: int) -> Row[jax.Array]:
 
 def build(config: ModelConfig, case: Case, images: int) -> Callable[[], object]:
     on_cpu = jax.default_backend() == "cpu"
-    compute = ComputeConfig(scan=on_cpu, remat="none").resolve(jax.default_backend(), 0 if on_cpu else 8)
+    # Unrolled layers train faster, but on a CPU there is time to compile them only for the main side.
+    scan = on_cpu and not (case.trains and config.attention == "shared")
+    compute = ComputeConfig(scan=scan, remat="none").resolve(jax.default_backend(), 0 if on_cpu else 8)
     model = FlexRel(config, compute)
     weights, batch = _random_weights(model), _batch(config, case.regions, images)
     return _training(model, weights, batch) if case.trains else _decoding(model, weights, batch)

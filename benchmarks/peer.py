@@ -112,5 +112,10 @@ def build(config: ModelConfig, case: Case, images: int, compiled: bool = True) -
     return decode
 
 
+def matrix_product(size: int) -> Callable[[], object]:
+    matrix = torch.randn(size, size, device=DEVICE, dtype=torch.bfloat16 if DEVICE == "cuda" else torch.float32)
+    return lambda: (matrix @ matrix)[0, 0].item()
+
+
 def device() -> tuple[str, int | None]:
     return (torch.cuda.get_device_name(), torch.cuda.max_memory_allocated()) if DEVICE == "cuda" else ("cpu", None)

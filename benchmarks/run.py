@@ -24,7 +24,7 @@ def _in_own_process(side: str, case: str, tiny: bool) -> dict[str, Any]:
 
 
 def run(cases: list[str], tiny: bool) -> dict[str, Any]:
-    ceiling = _in_own_process("ceiling", "matrix product", tiny)
+    ceiling, peer_ceiling = (_in_own_process(side, workloads.MATRIX_PRODUCT, tiny) for side in ("flexrel", "peer"))
     results = {case: {side: _in_own_process(side, case, tiny) for side in SIDES} for case in cases}
     devices = {own["device"] for sides in results.values() for own in sides.values()}
     if "cpu" in devices and len(devices) > 1:
@@ -44,14 +44,16 @@ def run(cases: list[str], tiny: bool) -> dict[str, Any]:
         "speedup_over_literal": ratios("literal"),
         "utilisation": utilisation,
         "ceiling_flops": ceiling,
+        "peer_ceiling_flops": peer_ceiling,
         "regions_per_second": results,
     }
 
 
 def _print(report: dict[str, Any]) -> None:
-    print(f"{report['device']}: a large matrix product reaches {report['ceiling_flops']['median'] / 1e12:.3g} TFLOP/s")
+    ours, theirs = (report[key]["median"] / 1e12 for key in ("ceiling_flops", "peer_ceiling_flops"))
+    print(f"{report['device']}: a large matrix product reaches {ours:.3g} TFLOP/s in JAX, and {theirs:.3g} in PyTorch")
     for case, sides in report["regions_per_second"].items():
-        used = f", at {report['utilisation'][case]:.0%} of that" if case in report["utilisation"] else ""
+        used = f", at {report['utilisation'][case]:.0%} of JAX's matrix product" if case in report["utilisation"] else ""
         print(f"\n{case}: {report['speedup'][case]:.2f} times the peer{used}")
         for side, own in sides.items():
             speed = "{median:9,.1f} regions/s ({lowest:,.1f} to {highest:,.1f}), batch {images}".format(**own)

@@ -16,7 +16,7 @@ def time_side(side: str, case_name: str, tiny: bool) -> dict[str, Any]:
     module = importlib.import_module("benchmarks.peer" if side == "peer" else "benchmarks.ours")
     name = module.device()[0]
     on_gpu = name != "cpu"
-    if side == "ceiling":
+    if case_name == workloads.MATRIX_PRODUCT:
         size = 8192 if on_gpu else 2048
         return {"device": name, **workloads.measure(module.matrix_product(size), 2 * size**3, tiny)}
 

@@ -10,6 +10,7 @@ from flexrel_jax.models.config import EncoderConfig, ModelConfig, TowerSize
 
 REGION_TOKENS = 16
 DECODED_TOKENS = 12
+MATRIX_PRODUCT = "matrix_product"
 _MIN_RUNS, _MIN_SECONDS = 3, 4
 
 
@@ -42,7 +43,7 @@ def model_config(on_gpu: bool, tiny: bool = False) -> ModelConfig:
 def batch_sizes(case: Case, on_gpu: bool, shares_prefix: bool) -> tuple[int, ...]:
     """The images a call that a side may choose from, smallest first."""
     if not on_gpu:
-        return (1, 2) if shares_prefix or case.regions == 8 else (1,)
+        return (2, 4) if shares_prefix or case.regions == 8 else (1,)
     if not case.trains:
         return (16,)
     return (32, 64, 128) if shares_prefix else tuple(sequences // case.regions for sequences in (192, 384, 768))
