@@ -53,7 +53,7 @@ def _print(report: dict[str, Any]) -> None:
     ours, theirs = (report[key]["median"] / 1e12 for key in ("ceiling_flops", "peer_ceiling_flops"))
     print(f"{report['device']}: a large matrix product reaches {ours:.3g} TFLOP/s in JAX, and {theirs:.3g} in PyTorch")
     for case, sides in report["regions_per_second"].items():
-        used = f", at {report['utilisation'][case]:.0%} of JAX's matrix product" if case in report["utilisation"] else ""
+        used = f", at {report['utilisation'][case]:.0%} of JAX's ceiling" if case in report["utilisation"] else ""
         print(f"\n{case}: {report['speedup'][case]:.2f} times the peer{used}")
         for side, own in sides.items():
             speed = "{median:9,.1f} regions/s ({lowest:,.1f} to {highest:,.1f}), batch {images}".format(**own)
