@@ -4,6 +4,7 @@ import argparse
 import functools
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,8 @@ import tempfile
 from benchmarks.workloads import measure
 from flexrel_jax.runtime.environment import prepare_environment
 
-_BATCH, _BATCHES_A_RUN = 64, 5
+_BATCH, _BATCHES_A_RUN = 64, 8
+_ROUNDS = 3  # of one core, then two: a shared machine's speed drifts
 
 
 def images_per_second(coco: str) -> float:
@@ -39,5 +41,6 @@ if __name__ == "__main__":
         print(images_per_second(args.coco))
     else:
         command = [sys.executable, "-m", "benchmarks.input_speed", args.coco, "--cores"]
-        one, two = (float(subprocess.check_output([*command, str(cores)])) for cores in (1, 2))
-        print(json.dumps({"one_core": one, "two_cores": two, "ratio": two / one}, indent=2))
+        rounds = [[float(subprocess.check_output([*command, cores])) for cores in "12"] for _ in range(_ROUNDS)]
+        one, two = map(statistics.median, zip(*rounds, strict=True))
+        print(json.dumps({"one_core": one, "two_cores": two, "ratio": two / one, "rounds": rounds}, indent=2))

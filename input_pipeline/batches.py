@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
+from jaxtyping import Int
 
 from input_pipeline.packing import Row
 
 _PREFETCHED_BATCHES = 2
+_ROWS_A_CALL = 8  # a call from tf.data into Python costs a quarter as much as a row
 
 
 def training_batches(
@@ -25,16 +27,19 @@ def training_batches(
             failures.append(error)
             return example
 
-    def build_tensors(position: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        tensors = tf.numpy_function(build, [position], [field.dtype for field in example], stateful=False)
-        return tuple(tf.ensure_shape(tensor, field.shape) for tensor, field in zip(tensors, example, strict=True))
+    def build_several(positions: Int[np.ndarray, " rows"]) -> list[np.ndarray]:
+        return [np.stack(field) for field in zip(*map(build, positions), strict=True)]
+
+    def build_tensors(positions: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        tensors = tf.numpy_function(build_several, [positions], [field.dtype for field in example], stateful=False)
+        return tuple(tf.ensure_shape(own, (None, *field.shape)) for own, field in zip(tensors, example, strict=True))
 
     row_numbers = tf.constant(rows, tf.int64)
     dataset = (
         tf.data.Dataset.range(steps.start, steps.stop)
-        .flat_map(lambda step: tf.data.Dataset.from_tensor_slices(step * batch_size + row_numbers))
+        .flat_map(lambda step: tf.data.Dataset.from_tensor_slices(step * batch_size + row_numbers).batch(_ROWS_A_CALL))
         .map(build_tensors, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
-        .batch(len(rows), drop_remainder=True)
+        .rebatch(len(rows), drop_remainder=True)
         .prefetch(_PREFETCHED_BATCHES)
     )
     for fields in dataset.as_numpy_iterator():
