@@ -11,7 +11,7 @@ from flexrel_jax.models.config import EncoderConfig, ModelConfig, TowerSize
 REGION_TOKENS = 16
 DECODED_TOKENS = 12
 MATRIX_PRODUCT = "matrix_product"
-_MIN_RUNS, _MIN_SECONDS = 3, 4
+_MIN_RUNS, _MIN_SECONDS, _WARM_UP_SECONDS = 3, 4, 1
 
 
 class Case(NamedTuple):
@@ -50,14 +50,17 @@ def batch_sizes(case: Case, on_gpu: bool, shares_prefix: bool) -> tuple[int, ...
 
 
 def measure(run: Callable[[], object], items: float, quick: bool = False) -> dict[str, Any]:
-    """Items a second. `run` returns once the device has finished; its first call compiles, and its second warms up."""
+    """Items a second. `run` returns once the device has finished; its first call compiles, and warms up."""
 
     def timed() -> float:
         start = time.perf_counter()
         run()
         return time.perf_counter() - start
 
-    first, _, seconds = timed(), timed(), [timed()]
+    first, warm_at = timed(), time.perf_counter() + (0 if quick else _WARM_UP_SECONDS)
+    seconds = [timed()]
+    while time.perf_counter() < warm_at:
+        seconds = [timed()]
     while not quick and (len(seconds) < _MIN_RUNS or sum(seconds) < _MIN_SECONDS):
         seconds.append(timed())
     middle = statistics.median(seconds)
