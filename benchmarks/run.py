@@ -11,8 +11,6 @@ from typing import Any
 from benchmarks import workloads
 from flexrel_jax.training.flops import training_flops
 
-SIDES = ("flexrel", "peer", "literal")
-
 
 def _in_own_process(side: str, case: str, tiny: bool) -> dict[str, Any]:
     print(f"Timing {side} {case}", file=sys.stderr, flush=True)
@@ -25,7 +23,7 @@ def _in_own_process(side: str, case: str, tiny: bool) -> dict[str, Any]:
 
 def run(cases: list[str], tiny: bool) -> dict[str, Any]:
     ceiling, peer_ceiling = (_in_own_process(side, workloads.MATRIX_PRODUCT, tiny) for side in ("flexrel", "peer"))
-    results = {case: {side: _in_own_process(side, case, tiny) for side in SIDES} for case in cases}
+    results = {case: {side: _in_own_process(side, case, tiny) for side in workloads.SIDES} for case in cases}
     devices = {own["device"] for sides in results.values() for own in sides.values()}
     if "cpu" in devices and len(devices) > 1:
         sys.exit(f"error: the sides ran on different devices ({devices}). Install CUDA builds of both JAX and PyTorch.")

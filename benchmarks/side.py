@@ -1,18 +1,20 @@
 """Times one side on one case, in this process, and prints JSON. `benchmarks.run` starts it."""
 
+import argparse
 import dataclasses
 import gc
 import importlib
 import json
 import resource
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from benchmarks import workloads
 from flexrel_jax.runtime.environment import prepare_environment
 
 
-def time_side(side: str, case_name: str, tiny: bool) -> dict[str, Any]:
+def time_side(side: str, case_name: str, tiny: bool, sizes: Sequence[int] = ()) -> dict[str, Any]:
     module = importlib.import_module("benchmarks.peer" if side == "peer" else "benchmarks.ours")
     name = module.device()[0]
     on_gpu = name != "cpu"
@@ -24,7 +26,7 @@ def time_side(side: str, case_name: str, tiny: bool) -> dict[str, Any]:
     tried: list[dict[str, Any]] = []
     config = dataclasses.replace(config, attention="literal") if side == "literal" else config
     options = {"compiled": not tiny} if side == "peer" else {}
-    for images in workloads.batch_sizes(case, on_gpu, shares_prefix=side == "flexrel")[: 1 if tiny else None]:
+    for images in sizes or workloads.batch_sizes(case, on_gpu, shares_prefix=side == "flexrel")[: 1 if tiny else None]:
         gc.collect()
         try:
             result = workloads.measure(module.build(config, case, images, **options), images * case.regions, tiny)
@@ -38,5 +40,11 @@ def time_side(side: str, case_name: str, tiny: bool) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.side", description=__doc__)
+    parser.add_argument("side", choices=workloads.SIDES)
+    parser.add_argument("case", choices=[*workloads.CASES, workloads.MATRIX_PRODUCT])
+    parser.add_argument("--images", type=int, nargs="+", default=(), help="batch sizes to try, smallest first")
+    parser.add_argument("--tiny", action="store_true")
+    args = parser.parse_args()
     prepare_environment()  # both sides get the same allocator settings
-    print(json.dumps(time_side(sys.argv[1], sys.argv[2], "--tiny" in sys.argv)))
+    print(json.dumps(time_side(args.side, args.case, args.tiny, args.images)))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from flexrel_jax.models.config import EncoderConfig, ModelConfig, TowerSize
 
+SIDES = ("flexrel", "peer", "literal")
 REGION_TOKENS = 16
 DECODED_TOKENS = 12
 MATRIX_PRODUCT = "matrix_product"
