@@ -26,7 +26,7 @@ def time_side(side: str, case_name: str, tiny: bool, sizes: Sequence[int] = ()) 
     tried: list[dict[str, Any]] = []
     config = dataclasses.replace(config, attention="literal") if side == "literal" else config
     options = {"compiled": not tiny} if side == "peer" else {}
-    for images in sizes or workloads.batch_sizes(case, on_gpu, shares_prefix=side == "flexrel")[: 1 if tiny else None]:
+    for images in sizes or workloads.batch_sizes(side, case_name, on_gpu)[: 1 if tiny else None]:
         gc.collect()
         try:
             result = workloads.measure(module.build(config, case, images, **options), images * case.regions, tiny)

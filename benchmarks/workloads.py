@@ -21,6 +21,12 @@ class Case(NamedTuple):
 
 
 CASES = {"train_8": Case(8, True), "train_48": Case(48, True), "decode": Case(64, False)}
+# Every size compiles anew, which is slow on a CPU, so these were found once: docs/performance.md.
+_BEST_ON_A_CPU = {
+    "train_8": {"flexrel": 4, "peer": 16, "literal": 4},
+    "train_48": {"flexrel": 2, "peer": 4, "literal": 1},
+    "decode": {"flexrel": 2, "peer": 1, "literal": 1},
+}
 
 
 def model_config(on_gpu: bool, tiny: bool = False) -> ModelConfig:
@@ -41,13 +47,14 @@ def model_config(on_gpu: bool, tiny: bool = False) -> ModelConfig:
     )
 
 
-def batch_sizes(case: Case, on_gpu: bool, shares_prefix: bool) -> tuple[int, ...]:
+def batch_sizes(side: str, case_name: str, on_gpu: bool) -> tuple[int, ...]:
     """The images a call that a side may choose from, smallest first."""
     if not on_gpu:
-        return (2, 4) if shares_prefix or case.regions == 8 else (1,)
+        return (_BEST_ON_A_CPU[case_name][side],)
+    case = CASES[case_name]
     if not case.trains:
         return (16,)
-    return (32, 64, 128) if shares_prefix else tuple(sequences // case.regions for sequences in (192, 384, 768))
+    return (32, 64, 128) if side == "flexrel" else tuple(sequences // case.regions for sequences in (192, 384, 768))
 
 
 def measure(run: Callable[[], object], items: float, quick: bool = False) -> dict[str, Any]:
