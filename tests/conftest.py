@@ -11,6 +11,9 @@ os.environ.update(
     TF_ENABLE_ONEDNN_OPTS="0",
 )
 
+# Tiny models spend longer compiling than running. XLA_FLAGS="" tests with the flags that users get.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true")
+
 # XLA's threads spin while they wait, so two workers that share two cores take far longer than two with one each.
 if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
     worker, workers = int(os.environ["PYTEST_XDIST_WORKER"][2:]), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])

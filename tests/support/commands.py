@@ -29,7 +29,8 @@ def unavailable(reason):
 
 
 def start_flexrel(*arguments, devices=1, **options):
-    environment = os.environ | {"XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}"}
+    flags = f"--xla_force_host_platform_device_count={devices} {os.environ['XLA_FLAGS']}"
+    environment = os.environ | {"XLA_FLAGS": flags.strip()}
     command = [sys.executable, "-m", "flexrel_jax", *map(str, arguments)]
     return subprocess.Popen(
         command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
