@@ -10,18 +10,18 @@ import sys
 import tempfile
 
 from benchmarks.workloads import measure
-from flexrel_jax.runtime.environment import prepare_environment
+from flexrel_jax.distributed.environment import prepare_environment
 
 _BATCH, _BATCHES_A_RUN = 64, 8
 _ROUNDS = 3  # of one core, then two: a shared machine's speed drifts
 
 
 def images_per_second(coco: str) -> float:
-    from flexrel_jax.runtime.config_files import ConfigFile
-    from flexrel_jax.runtime.workdir import Workdir
+    from flexrel_jax.config.loading import ConfigFile
+    from flexrel_jax.input_pipeline.batches import training_batches
+    from flexrel_jax.input_pipeline.formats.images import load_pixels
+    from flexrel_jax.storage.workdir import Workdir
     from flexrel_jax.training.data import TrainingData
-    from input_pipeline.batches import training_batches
-    from input_pipeline.images import load_pixels
 
     data = TrainingData(ConfigFile(f"flexrel_so400m:data_dir={coco}").load({"tokenizer": "", "model.vocab_size": 8000}))
     with tempfile.TemporaryDirectory() as empty:

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from flexrel_jax.curation.pairs import Pair, open_streams
 from flexrel_jax.curation.phrases import PhraseFilter, WordLists
 from flexrel_jax.defaults import DETECTOR
-from flexrel_jax.runtime.environment import prepare_environment
-from input_pipeline.files import as_path
-from input_pipeline.images import read_upright
-from input_pipeline.skips import SkipReport
-from input_pipeline.streams import in_batches
+from flexrel_jax.distributed.environment import prepare_environment
+from flexrel_jax.input_pipeline.formats.images import read_upright
+from flexrel_jax.input_pipeline.support.files import as_path
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.input_pipeline.support.streams import in_batches
 
 _WARM_UP, _BATCH = 4, 4
 PHRASES = PhraseFilter(WordLists.read())
@@ -22,7 +22,7 @@ PHRASES = PhraseFilter(WordLists.read())
 
 def ours() -> Callable[[list[Pair]], int]:
     from flexrel_jax.curation.localize import Localizer, Settings
-    from flexrel_jax.inference.detector import Detector
+    from flexrel_jax.pretrained.owl.detector import Detector
 
     localizer = Localizer(Settings(DETECTOR), PHRASES, Detector)
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from benchmarks.workloads import DECODED_TOKENS, REGION_TOKENS, Case
 from flexrel_jax.inference import decoding
+from flexrel_jax.input_pipeline import vocabulary
+from flexrel_jax.input_pipeline.packing import Row, RowLayout
 from flexrel_jax.models.config import ComputeConfig, ModelConfig
 from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.weights import Weights, describe_weights, variables
 from flexrel_jax.training.optimizer import Optimizer, TrainState, warmup_cosine
 from flexrel_jax.training.step import Objective, train_step
-from input_pipeline import vocabulary
-from input_pipeline.packing import Row, RowLayout
 
 OutOfMemory = jax.errors.JaxRuntimeError
 

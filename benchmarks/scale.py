@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from flexrel_jax.runtime.environment import prepare_environment
-from input_pipeline.files import as_path
-from input_pipeline.skips import SkipReport
+from flexrel_jax.distributed.environment import prepare_environment
+from flexrel_jax.input_pipeline.support.files import as_path
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 Work = Callable[[], object]
 RNG = np.random.default_rng(0)
@@ -30,8 +30,8 @@ def _regions(count: int) -> list[tuple[list[int], str]]:
 
 def visual_genome(folder: pathlib.Path, images: int) -> Work:
     """Reads 50 regions an image."""
-    from input_pipeline.sources.base import SourceConfig
-    from input_pipeline.sources.vg import VisualGenome
+    from flexrel_jax.input_pipeline.sources.base import SourceConfig
+    from flexrel_jax.input_pipeline.sources.vg import VisualGenome
 
     keys = ("x", "y", "width", "height")
     regions = json.dumps(
@@ -47,7 +47,7 @@ def visual_genome(folder: pathlib.Path, images: int) -> Work:
 
 def densecap(folder: pathlib.Path, images: int) -> Work:
     """Scores 100 predictions against 50 references an image, from their files, with METEOR's own time left out."""
-    from flexrel_jax.evaluation.score_files import score_densecap
+    from flexrel_jax.evaluation.scoring.score_files import score_densecap
 
     def entries(count: int) -> list[dict[str, Any]]:
         regions = ((i, *region) for i in range(images) for region in _regions(count))
@@ -64,7 +64,7 @@ def localize(folder: pathlib.Path, images: int) -> Work:
     from flexrel_jax.curation.localize import Localizer, Settings
     from flexrel_jax.curation.pairs import open_streams
     from flexrel_jax.curation.phrases import PhraseFilter, WordLists
-    from flexrel_jax.inference.detector import Found
+    from flexrel_jax.pretrained.owl.detector import Found
 
     class Stub:
         batch_size = 1

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchmarks import workloads
-from flexrel_jax.runtime.environment import prepare_environment
+from flexrel_jax.distributed.environment import prepare_environment
 
 
 def time_side(side: str, case_name: str, tiny: bool, sizes: Sequence[int] = ()) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Records, boxes, images, text and batches. Knows nothing of the model; internal to FlexRel."""
+"""The way from a dataset's files to a training batch."""

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 from jaxtyping import Int
 
-from input_pipeline.packing import Row
+from flexrel_jax.input_pipeline.packing import Row
 
 _PREFETCHED_BATCHES = 2
 _ROWS_A_CALL = 8  # a call from tf.data into Python costs a quarter as much as a row

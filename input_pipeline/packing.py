@@ -8,11 +8,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import Bool, Int
 
-from input_pipeline import boxes as box_ops
-from input_pipeline import vocabulary
-from input_pipeline.records import Record, Style
-from input_pipeline.skips import SkipReport
-from input_pipeline.tokenizer import Tokenizer
+from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline import vocabulary
+from flexrel_jax.input_pipeline.records import Record, Style
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 
 NO_SEGMENT = -1
 QUERY_SEGMENT = (vocabulary.BOX, vocabulary.QUERY)

@@ -11,14 +11,14 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from etils import epath
 
-from input_pipeline import prepared
-from input_pipeline.errors import InputError
-from input_pipeline.files import read_json, write_json
-from input_pipeline.images import UnreadableImage, open_image, read_image_file
-from input_pipeline.progress import progress
-from input_pipeline.records import Record
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import Source
+from flexrel_jax.input_pipeline.formats import prepared
+from flexrel_jax.input_pipeline.formats.images import UnreadableImage, open_image, read_image_file
+from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.input_pipeline.sources.base import Source
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import read_json, write_json
+from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 logger = logging.getLogger(__name__)
 

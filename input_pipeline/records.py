@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from input_pipeline import boxes as box_ops
-from input_pipeline.skips import SkipReport
+from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 
 class Style(enum.IntEnum):

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from input_pipeline.errors import InputError
-from input_pipeline.images import UnreadableImage
-from input_pipeline.order import DataOrder
-from input_pipeline.packing import Packer, Row
-from input_pipeline.records import Record
-from input_pipeline.sources.base import Source
+from flexrel_jax.input_pipeline.formats.images import UnreadableImage
+from flexrel_jax.input_pipeline.order import DataOrder
+from flexrel_jax.input_pipeline.packing import Packer, Row
+from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.input_pipeline.sources.base import Source
+from flexrel_jax.input_pipeline.support.errors import InputError
 
 _MAX_ATTEMPTS = 1000
 

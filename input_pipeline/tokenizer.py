@@ -12,9 +12,9 @@ import sentencepiece
 from etils import epath
 from jaxtyping import Bool
 
-from input_pipeline import vocabulary
-from input_pipeline.errors import InputError
-from input_pipeline.files import read_bytes
+from flexrel_jax.input_pipeline import vocabulary
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import read_bytes
 
 _PLACEHOLDER = re.compile(r"(\{[^{}]*\})")
 _SPACE_BEFORE_PUNCTUATION = re.compile(r" (?=[,.;:!?]+(?: |$))")

@@ -30,12 +30,12 @@ import pytest
 
 import flexrel_jax
 from flexrel_jax.cli.main import main
+from flexrel_jax.distributed.environment import keep_freed_memory
 from flexrel_jax.evaluation.metrics.java_tools import missing_tools
-from flexrel_jax.runtime.environment import keep_freed_memory
-from input_pipeline.images import open_image
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import SourceConfig
-from input_pipeline.sources.scenes import DrawnScenes
+from flexrel_jax.input_pipeline.formats.images import open_image
+from flexrel_jax.input_pipeline.sources.base import SourceConfig
+from flexrel_jax.input_pipeline.sources.scenes import DrawnScenes
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.commands import QUICKSTART, run_flexrel, unavailable
 from tests.support.owl import save_random
 
@@ -46,15 +46,17 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def common_tmp(tmp_path_factory):
-    """One folder for all of pytest-xdist's workers."""
-    own = tmp_path_factory.getbasetemp()
-    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    """One folder for all of pytest-xdist's workers. FLEXREL_TEST_KEEP names one that outlives the run."""
+    if kept := os.environ.get("FLEXREL_TEST_KEEP"):
+        return pathlib.Path(kept)
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(common_tmp):
+def private_cache(common_tmp, tmp_path_factory):
     """Many tests compile the same programs, in this process and in others."""
-    os.environ["FLEXREL_CACHE"] = str(common_tmp / "cache")
+    os.environ["FLEXREL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     settings = {"compilation_cache_dir": str(common_tmp / "compiled"), "persistent_cache_min_compile_time_secs": 0.3}
     for name, value in settings.items():
         os.environ[f"JAX_{name.upper()}"] = str(value)

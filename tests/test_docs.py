@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from flexrel_jax.cli.main import build_parser
-from flexrel_jax.runtime.config import Config
-from flexrel_jax.runtime.config_files import flatten_keys
+from flexrel_jax.config.loading import flatten_keys
+from flexrel_jax.config.schema import Config
 from tests.support.datasets import write_coco
 
 ROOT = pathlib.Path(__file__).parents[1]

@@ -22,8 +22,8 @@ def run(args: argparse.Namespace) -> None:
     from tabulate import tabulate
 
     from flexrel_jax.evaluation import analogies
-    from input_pipeline.files import as_path
-    from input_pipeline.skips import SkipReport
+    from flexrel_jax.input_pipeline.support.files import as_path
+    from flexrel_jax.input_pipeline.support.skips import SkipReport
 
     manifest, output, skips = as_path(args.manifest), as_path(args.output), SkipReport()
     rows = analogies.read_manifest(manifest, skips)

@@ -20,11 +20,11 @@ def run(args: argparse.Namespace) -> None:
 
     import flexrel_jax
     from flexrel_jax.curation import anonymize
-    from input_pipeline.errors import InputError
-    from input_pipeline.files import as_path, existing_folder
-    from input_pipeline.image_lists import find_images
-    from input_pipeline.skips import SkipReport
-    from input_pipeline.sources.relsim import list_groups
+    from flexrel_jax.input_pipeline.formats.image_lists import find_images
+    from flexrel_jax.input_pipeline.sources.relsim import list_groups
+    from flexrel_jax.input_pipeline.support.errors import InputError
+    from flexrel_jax.input_pipeline.support.files import as_path, existing_folder
+    from flexrel_jax.input_pipeline.support.skips import SkipReport
 
     skips, output = SkipReport(), as_path(args.output)
     groups = singles = {path: [path] for path in find_images(args.images or ())}

@@ -32,7 +32,7 @@ def _typed_questions() -> Iterator[str]:
 def run(args: argparse.Namespace) -> None:
     llm = shared_flags.language_model(args) if args.endpoint or not args.show_prompt else None
 
-    from flexrel_jax.inference import questions
+    from flexrel_jax.llm import questions
 
     description = questions.describe_file(flexrel_jax.load(args.model), args.file, args.max_boxes, args.detector)
     request, parse = (

@@ -21,9 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from flexrel_jax.cli.each_image import EachImage
-    from input_pipeline.errors import InputError
-    from input_pipeline.files import as_path, write_atomically
-    from input_pipeline.sources.regions import format_line, region_entry
+    from flexrel_jax.input_pipeline.sources.regions import format_line, region_entry
+    from flexrel_jax.input_pipeline.support.errors import InputError
+    from flexrel_jax.input_pipeline.support.files import as_path, write_atomically
 
     if args.output and as_path(args.output).exists():  # it may hold corrections
         raise InputError(f"{args.output}: exists. Delete it, or choose another --output.")

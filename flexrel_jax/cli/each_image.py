@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from PIL import Image
 
-from flexrel_jax.inference.api import Caption
-from flexrel_jax.inference.result_pictures import draw_captions
-from input_pipeline.errors import InputError
-from input_pipeline.files import as_path
-from input_pipeline.image_lists import find_images, readable_images
-from input_pipeline.images import read_upright
-from input_pipeline.skips import SkipReport
+from flexrel_jax.api import Caption
+from flexrel_jax.input_pipeline.formats.image_lists import find_images, readable_images
+from flexrel_jax.input_pipeline.formats.images import read_upright
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import as_path
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.pictures.result_pictures import draw_captions
 
 
 class EachImage:

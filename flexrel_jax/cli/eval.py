@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from flexrel_jax.cli import config_flags
 
 if TYPE_CHECKING:
+    from flexrel_jax.config.schema import Config
     from flexrel_jax.evaluation.evaluator import Evaluator
-    from flexrel_jax.runtime.config import Config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +23,8 @@ def run(args: argparse.Namespace) -> None:
     if not (args.workdir or (args.model and args.output)):
         args.parser.error("give --workdir, or --model and --output")
 
-    from flexrel_jax.runtime import processes
-    from flexrel_jax.runtime.config_files import ConfigFile
+    from flexrel_jax.config.loading import ConfigFile
+    from flexrel_jax.distributed import processes
 
     config = ConfigFile(args.config).load(args.overrides)
     with processes.joined(args.coordinator, args.num_processes, args.process_id):
@@ -32,11 +32,11 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _evaluate(config: "Config", args: argparse.Namespace) -> None:
+    from flexrel_jax.distributed import processes
     from flexrel_jax.evaluation.evaluator import Evaluator
-    from flexrel_jax.runtime import processes
-    from flexrel_jax.runtime.saved_models import read_model
-    from flexrel_jax.runtime.workdir import Workdir
-    from input_pipeline.files import as_path
+    from flexrel_jax.input_pipeline.support.files import as_path
+    from flexrel_jax.storage.saved_models import read_model
+    from flexrel_jax.storage.workdir import Workdir
 
     saved = read_model(args.model, args.step) if args.model else Workdir(args.workdir).read_model(args.step)
     evaluator = Evaluator(config, as_path(args.output) if args.output else Workdir(args.workdir).evaluation)
@@ -48,7 +48,7 @@ def _evaluate(config: "Config", args: argparse.Namespace) -> None:
 def print_outcome(evaluator: "Evaluator") -> None:
     from tabulate import tabulate
 
-    from flexrel_jax.pretrained.text_embedder import STAND_IN
+    from flexrel_jax.pretrained.hashed_words import STAND_IN
 
     details = evaluator.details
     for name, task in details["tasks"].items():

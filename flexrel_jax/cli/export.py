@@ -10,9 +10,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from flexrel_jax.runtime.export import export
-    from flexrel_jax.runtime.workdir import Workdir
-    from input_pipeline.files import as_path
+    from flexrel_jax.input_pipeline.support.files import as_path
+    from flexrel_jax.storage.export import export
+    from flexrel_jax.storage.workdir import Workdir
 
     saved = export(Workdir(args.workdir), as_path(args.output), args.step)
     print(f"Exported step {saved.step} to {as_path(args.output)}")

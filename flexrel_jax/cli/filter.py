@@ -24,11 +24,11 @@ def run(args: argparse.Namespace) -> None:
         args.parser.error("give either --endpoint and --llm, or --positive and --negative")
 
     from flexrel_jax.curation import image_filter
-    from flexrel_jax.inference.appearance import Siglip
-    from input_pipeline.errors import InputError
-    from input_pipeline.files import as_path
-    from input_pipeline.image_lists import find_images
-    from input_pipeline.skips import SkipReport
+    from flexrel_jax.input_pipeline.formats.image_lists import find_images
+    from flexrel_jax.input_pipeline.support.errors import InputError
+    from flexrel_jax.input_pipeline.support.files import as_path
+    from flexrel_jax.input_pipeline.support.skips import SkipReport
+    from flexrel_jax.pretrained.siglip.image_embedder import Siglip
 
     paths, skips, output = find_images(args.images), SkipReport(), as_path(args.output)
     if args.endpoint:

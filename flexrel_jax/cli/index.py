@@ -15,9 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from flexrel_jax.inference.search_index import SearchIndex
-    from input_pipeline.files import as_path
-    from input_pipeline.image_lists import find_images
-    from input_pipeline.skips import SkipReport
+    from flexrel_jax.input_pipeline.formats.image_lists import find_images
+    from flexrel_jax.input_pipeline.support.files import as_path
+    from flexrel_jax.input_pipeline.support.skips import SkipReport
 
     paths, skips, model = find_images(args.images), SkipReport(), flexrel_jax.load(args.model)
     index = SearchIndex(as_path(args.index), model.fingerprint, create=True)

@@ -30,9 +30,9 @@ def run(args: argparse.Namespace) -> None:
     from flexrel_jax.curation.localize_report import write_report
     from flexrel_jax.curation.pairs import open_streams
     from flexrel_jax.curation.phrases import PhraseFilter, WordLists
-    from flexrel_jax.inference.detector import Detector
-    from input_pipeline.errors import InputError
-    from input_pipeline.files import as_path, existing_folder
+    from flexrel_jax.input_pipeline.support.errors import InputError
+    from flexrel_jax.input_pipeline.support.files import as_path, existing_folder
+    from flexrel_jax.pretrained.owl.detector import Detector
 
     images, output = args.images and existing_folder(args.images, "image folder"), as_path(args.output)
     captions = as_path(args.captions or args.images)

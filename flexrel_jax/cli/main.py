@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import flexrel_jax
 from flexrel_jax.cli.config_flags import parse_overrides
-from flexrel_jax.runtime.environment import prepare_environment
-from input_pipeline.errors import InputError
+from flexrel_jax.distributed.environment import prepare_environment
+from flexrel_jax.input_pipeline.support.errors import InputError
 
 COMMANDS = (
     *("caption", "describe", "ask", "serve", "similarity", "index", "search"),
@@ -35,10 +35,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _log_to_stderr() -> None:
-    for package in ("flexrel_jax", "input_pipeline"):
-        logger = logging.getLogger(package)
-        logger.handlers, logger.propagate = [logging.StreamHandler()], False
-        logger.setLevel(logging.INFO)
+    logger = logging.getLogger("flexrel_jax")
+    logger.handlers = [logging.StreamHandler()]
+    logger.propagate = False
+    logger.setLevel(logging.INFO)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

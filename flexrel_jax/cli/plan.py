@@ -7,7 +7,7 @@ import sys
 
 from flexrel_jax.cli import config_flags
 from flexrel_jax.cli.arguments import fraction, positive_int
-from flexrel_jax.runtime.environment import prepare_to_compile_only
+from flexrel_jax.distributed.environment import prepare_to_compile_only
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
         args.parser.error("--utilisation must be above 0")
     prepare_to_compile_only()
 
-    from flexrel_jax.runtime.config_files import ConfigFile
+    from flexrel_jax.config.loading import ConfigFile
     from flexrel_jax.training.plan import plan, slice_devices
 
     config = ConfigFile(args.config).load(args.overrides)

@@ -19,11 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from input_pipeline.files import as_path
-    from input_pipeline.preparation import prepare
-    from input_pipeline.skips import SkipReport
-    from input_pipeline.sources.base import SourceConfig
-    from input_pipeline.sources.catalogue import open_source
+    from flexrel_jax.input_pipeline.preparation import prepare
+    from flexrel_jax.input_pipeline.sources.base import SourceConfig
+    from flexrel_jax.input_pipeline.sources.catalogue import open_source
+    from flexrel_jax.input_pipeline.support.files import as_path
+    from flexrel_jax.input_pipeline.support.skips import SkipReport
 
     fields = ("kind", "path", "split", "images", "annotations", "exclude_test_of", "max_images")
     skips, folder = SkipReport(), as_path(args.output)

@@ -28,8 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from flexrel_jax.evaluation import score_files
-    from input_pipeline.files import as_path
+    from flexrel_jax.evaluation.scoring import score_files
+    from flexrel_jax.input_pipeline.support.files import as_path
 
     files = as_path(args.ground_truth), as_path(args.predictions)
     if args.kind == "densecap":

@@ -25,9 +25,9 @@ def run(args: argparse.Namespace) -> None:
     if args.image is None and (args.box or args.appearance or not args.text.strip()):
         args.parser.error("--text needs words, and takes neither --box nor --appearance")
 
-    from flexrel_jax.inference.result_pictures import draw_matches
     from flexrel_jax.inference.search_index import SearchIndex
-    from input_pipeline.files import as_path
+    from flexrel_jax.input_pipeline.support.files import as_path
+    from flexrel_jax.pictures.result_pictures import draw_matches
 
     model = flexrel_jax.load(args.model)
     index = SearchIndex(as_path(args.index), model.fingerprint)

@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> None:
 
     from flexrel_jax.demo.server import Demo, serve
     from flexrel_jax.inference.search_index import SearchIndex
-    from input_pipeline.files import as_path
+    from flexrel_jax.input_pipeline.support.files import as_path
 
     model = flexrel_jax.load(args.model)
     index = SearchIndex(as_path(args.index), model.fingerprint) if args.index else None

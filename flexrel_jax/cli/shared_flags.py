@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from flexrel_jax.cli.arguments import positive_int, signed_fraction
 
 if TYPE_CHECKING:
-    from flexrel_jax.runtime.language_model import LanguageModel
+    from flexrel_jax.llm.client import LanguageModel
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def language_model(args: argparse.Namespace) -> "LanguageModel":
     if not (args.endpoint and args.llm):
         args.parser.error("give --endpoint URL and --llm NAME")
 
-    from flexrel_jax.runtime.config import LanguageModelConfig
-    from flexrel_jax.runtime.language_model import LanguageModel
+    from flexrel_jax.config.schema import LanguageModelConfig
+    from flexrel_jax.llm.client import LanguageModel
 
     return LanguageModel(LanguageModelConfig(args.endpoint, args.llm, args.concurrency, args.timeout, args.retries))

@@ -19,9 +19,9 @@ def run(args: argparse.Namespace) -> int:
 
     from tabulate import tabulate
 
+    from flexrel_jax.input_pipeline.support.errors import InputError
+    from flexrel_jax.input_pipeline.support.files import as_path
     from flexrel_jax.training import sweep, sweep_table
-    from input_pipeline.errors import InputError
-    from input_pipeline.files import as_path
 
     folder = as_path(args.workdir or ".")
     runs = sweep.list_runs(args.config, args.overrides, folder)

@@ -10,7 +10,7 @@ from flexrel_jax.cli import config_flags
 from flexrel_jax.cli.eval import print_outcome
 
 if TYPE_CHECKING:
-    from flexrel_jax.runtime.config import Config
+    from flexrel_jax.config.schema import Config
 
 TERMINATED = 143  # as a shell reports SIGTERM, so that schedulers do not take the run for finished
 
@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from flexrel_jax.runtime import processes
-    from flexrel_jax.runtime.config_files import ConfigFile
+    from flexrel_jax.config.loading import ConfigFile
+    from flexrel_jax.distributed import processes
 
     config = ConfigFile(args.config).load(args.overrides)
     with processes.joined(args.coordinator, args.num_processes, args.process_id):
@@ -34,9 +34,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _train(config: "Config", args: argparse.Namespace) -> int:
+    from flexrel_jax.distributed import processes
     from flexrel_jax.evaluation.evaluator import Evaluator
-    from flexrel_jax.runtime import processes
-    from flexrel_jax.runtime.workdir import Workdir
+    from flexrel_jax.storage.workdir import Workdir
     from flexrel_jax.training.loop import Trainer
 
     workdir = Workdir(args.workdir)

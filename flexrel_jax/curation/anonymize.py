@@ -7,18 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from etils import epath
 
-from flexrel_jax.inference.api import Model
-from flexrel_jax.runtime.language_model import LanguageModel, Messages, user_message
-from input_pipeline import vocabulary
-from input_pipeline.errors import InputError
-from input_pipeline.files import is_remote, read_bytes, write_atomically
-from input_pipeline.image_lists import readable_images
-from input_pipeline.images import UnreadableImage, image_size, read_upright
-from input_pipeline.progress import progress
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.regions import format_line, region_entry
-from input_pipeline.sources.relsim import without_quotes
-from input_pipeline.streams import in_batches
+from flexrel_jax.api import Model
+from flexrel_jax.input_pipeline import vocabulary
+from flexrel_jax.input_pipeline.formats.image_lists import readable_images
+from flexrel_jax.input_pipeline.formats.images import UnreadableImage, image_size, read_upright
+from flexrel_jax.input_pipeline.sources.regions import format_line, region_entry
+from flexrel_jax.input_pipeline.sources.relsim import without_quotes
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import is_remote, read_bytes, write_atomically
+from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.input_pipeline.support.streams import in_batches
+from flexrel_jax.llm.client import LanguageModel, Messages, user_message
 
 PROMPT = (
     "These images share one underlying logic. Write one sentence that states it, with a placeholder in curly braces, "

@@ -10,16 +10,16 @@ from etils import epath
 from jaxtyping import Float
 from sklearn import linear_model, metrics, model_selection
 
-from flexrel_jax.inference.appearance import Siglip
-from flexrel_jax.runtime.language_model import LanguageModel, Messages, user_message
-from flexrel_jax.runtime.outputs import write_csv
-from input_pipeline.errors import InputError
-from input_pipeline.files import write_atomically, write_json
-from input_pipeline.image_lists import readable_images
-from input_pipeline.images import read_upright
-from input_pipeline.progress import progress
-from input_pipeline.skips import SkipReport
-from input_pipeline.streams import in_batches
+from flexrel_jax.input_pipeline.formats.image_lists import readable_images
+from flexrel_jax.input_pipeline.formats.images import read_upright
+from flexrel_jax.input_pipeline.formats.spreadsheets import write_csv
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import write_atomically, write_json
+from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.input_pipeline.support.streams import in_batches
+from flexrel_jax.llm.client import LanguageModel, Messages, user_message
+from flexrel_jax.pretrained.siglip.image_embedder import Siglip
 
 PROMPT = (
     "Does this image show a relation, arrangement or change that other things could show too, such as stages of "

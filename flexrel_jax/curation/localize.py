@@ -13,15 +13,15 @@ from etils import epath
 from flexrel_jax.curation import localize_report
 from flexrel_jax.curation.pairs import Pair, Stream
 from flexrel_jax.curation.phrases import MAX_TEXT_CHARACTERS, PhraseFilter
-from flexrel_jax.inference.detector import Detector, Prepared
-from input_pipeline import boxes as box_ops
-from input_pipeline.errors import InputError
-from input_pipeline.files import claim_folder, read_json, write_atomically, write_json
-from input_pipeline.images import UnreadableImage, read_upright
-from input_pipeline.progress import progress
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.regions import FORMAT_VERSION, format_line, region_entry
-from input_pipeline.streams import in_batches, map_ahead
+from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.formats.images import UnreadableImage, read_upright
+from flexrel_jax.input_pipeline.sources.regions import FORMAT_VERSION, format_line, region_entry
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import claim_folder, read_json, write_atomically, write_json
+from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.input_pipeline.support.streams import in_batches, map_ahead
+from flexrel_jax.pretrained.owl.detector import Detector, Prepared
 
 _IMAGES_AT_ONCE = 16  # their new phrases fill the text tower's batches
 

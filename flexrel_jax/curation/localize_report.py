@@ -11,13 +11,13 @@ from etils import epath
 from PIL import Image
 
 from flexrel_jax.curation.phrases import MAX_PHRASE_WORDS
-from flexrel_jax.inference.drawing import Marked, draw_panel, save_sheet
-from flexrel_jax.runtime.outputs import new_figure, save_figure
-from input_pipeline import boxes as box_ops
-from input_pipeline.files import read_json, write_json
-from input_pipeline.images import UnreadableImage, read_upright
-from input_pipeline.skips import SkipReport
-from input_pipeline.tables import text_lines
+from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.formats.images import UnreadableImage, read_upright
+from flexrel_jax.input_pipeline.formats.tables import text_lines
+from flexrel_jax.input_pipeline.support.files import read_json, write_json
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.pictures.drawing import Marked, draw_panel, save_sheet
+from flexrel_jax.pictures.figures import new_figure, save_figure
 
 RECEIPTS = "receipts"
 _SHEET_IMAGES, _SHEET_BOXES = 12, 4

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from etils import epath
 
-from input_pipeline import tables, tars
-from input_pipeline.errors import InputError
-from input_pipeline.files import resolve_image
-from input_pipeline.images import IMAGE_SUFFIXES, list_images
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.coco_file import read_coco_file
+from flexrel_jax.input_pipeline.formats import tables, tars
+from flexrel_jax.input_pipeline.formats.images import IMAGE_SUFFIXES, list_images
+from flexrel_jax.input_pipeline.sources.coco_file import read_coco_file
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import resolve_image
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 IMAGE_COLUMNS = ("image", "image_path", "file_name", "file_path", "file", "path", "img", "image_name", "image_file")
 TEXT_COLUMNS = ("caption", "captions", "text", "alt_text", "alt", "txt", "description", "title")

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 import regex
 from etils import epath
 
-from input_pipeline.errors import InputError
-from input_pipeline.tables import word_list
+from flexrel_jax.input_pipeline.formats.tables import word_list
+from flexrel_jax.input_pipeline.support.errors import InputError
 
 MAX_PHRASE_WORDS = 8
 MAX_TEXT_CHARACTERS = 2000

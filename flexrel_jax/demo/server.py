@@ -19,14 +19,14 @@ from PIL import Image
 from pydantic import Field
 from werkzeug import exceptions
 
-from flexrel_jax.inference import questions
-from flexrel_jax.inference.api import Caption, Model
+from flexrel_jax.api import Caption, Model
 from flexrel_jax.inference.inputs import as_boxes
 from flexrel_jax.inference.search_index import SearchIndex
-from flexrel_jax.runtime.language_model import LanguageModel, NoAnswer
-from flexrel_jax.runtime.outputs import data_url
-from input_pipeline.errors import InputError, first_problem
-from input_pipeline.images import UnreadableImage, decode_image, read_upright
+from flexrel_jax.input_pipeline.formats.images import UnreadableImage, decode_image, read_upright
+from flexrel_jax.input_pipeline.support.errors import InputError, first_problem
+from flexrel_jax.llm import questions
+from flexrel_jax.llm.client import LanguageModel, NoAnswer
+from flexrel_jax.pictures.pages import data_url
 
 MAX_UPLOAD_BYTES = 30_000_000
 MAX_PIXELS = 64_000_000

@@ -1,1 +1,1 @@
-"""Evaluation: one file a task."""
+"""Measuring how good a model is."""

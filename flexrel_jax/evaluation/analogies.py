@@ -9,15 +9,17 @@ import numpy as np
 from etils import epath
 from PIL import Image
 
-from flexrel_jax.inference.api import Model
-from flexrel_jax.inference.appearance import Dino, Siglip
-from flexrel_jax.runtime import outputs
-from input_pipeline.errors import InputError
-from input_pipeline.files import resolve_image, write_json
-from input_pipeline.images import UnreadableImage, read_upright, resize
-from input_pipeline.progress import progress
-from input_pipeline.skips import SkipReport
-from input_pipeline.tables import read_table
+from flexrel_jax.api import Model
+from flexrel_jax.input_pipeline.formats.images import UnreadableImage, read_upright, resize
+from flexrel_jax.input_pipeline.formats.spreadsheets import write_csv
+from flexrel_jax.input_pipeline.formats.tables import read_table
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import resolve_image, write_json
+from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.pictures.figures import new_figure, save_figure
+from flexrel_jax.pretrained.dinov2 import Dino
+from flexrel_jax.pretrained.siglip.image_embedder import Siglip
 
 Measure = Callable[[list[Image.Image]], float]  # of an input and an output
 
@@ -80,7 +82,7 @@ def run_benchmark(
         raise InputError("The manifest has no pair of readable images.")
 
     summary: dict[str, Any] = {}
-    axes = (figure := outputs.new_figure(6.5, 5)).subplots()
+    axes = (figure := new_figure(6.5, 5)).subplots()
     for generator, own in by_generator.items():
         values = {name: np.array([row[name] for row in own]) for name in (*by_name, "copy")}
         summary[generator] = {"pairs": len(own), "copies": int(values["copy"].sum())}
@@ -90,7 +92,7 @@ def run_benchmark(
         axes.scatter(*zip(*copies, strict=True), marker="x", color="black", label="copy of the input")
     axes.set(xlabel="appearance similarity (SigLIP)", ylabel="relational similarity", title="Analogies are top left")
     axes.legend()
-    outputs.save_figure(figure, output / "similarity_space.png")
-    outputs.write_csv(output / "pairs.csv", [row for row in rows if "copy" in row])
+    save_figure(figure, output / "similarity_space.png")
+    write_csv(output / "pairs.csv", [row for row in rows if "copy" in row])
     write_json(output / "results.json", {"generators": summary, "skipped": skips.as_dict()})
     return summary

@@ -10,29 +10,29 @@ import jax
 import numpy as np
 from etils import epath
 
+from flexrel_jax.config.schema import Config
+from flexrel_jax.distributed import processes
 from flexrel_jax.evaluation import report
-from flexrel_jax.evaluation.captioning import ImageCaptioning, RegionCaptioning
-from flexrel_jax.evaluation.dense_captioning import DenseCaptioning
-from flexrel_jax.evaluation.length_compliance import LengthCompliance
-from flexrel_jax.evaluation.open_ended_detection import OpenEndedDetection
-from flexrel_jax.evaluation.question_answering import QuestionAnswering
-from flexrel_jax.evaluation.region_classification import RegionClassification, SampledClassification
-from flexrel_jax.evaluation.relational_retrieval import RelationalPreference, RelationalRetrieval
 from flexrel_jax.evaluation.samples import draw_samples
 from flexrel_jax.evaluation.saved_predictions import SavedPredictions
 from flexrel_jax.evaluation.subject import Subject
-from flexrel_jax.evaluation.task import NotApplicable, Prediction, Task
-from flexrel_jax.runtime import processes
-from flexrel_jax.runtime.config import Config
-from flexrel_jax.runtime.saved_models import SavedModel
-from input_pipeline.errors import InputError, unknown_name
-from input_pipeline.images import UnreadableImage, read_image_file
-from input_pipeline.progress import progress
-from input_pipeline.records import Record
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import WithDistractors
-from input_pipeline.sources.catalogue import open_source
-from input_pipeline.streams import in_batches
+from flexrel_jax.evaluation.tasks.base import NotApplicable, Prediction, Task
+from flexrel_jax.evaluation.tasks.captioning import ImageCaptioning, RegionCaptioning
+from flexrel_jax.evaluation.tasks.dense_captioning import DenseCaptioning
+from flexrel_jax.evaluation.tasks.length_compliance import LengthCompliance
+from flexrel_jax.evaluation.tasks.open_ended_detection import OpenEndedDetection
+from flexrel_jax.evaluation.tasks.question_answering import QuestionAnswering
+from flexrel_jax.evaluation.tasks.region_classification import RegionClassification, SampledClassification
+from flexrel_jax.evaluation.tasks.relational_retrieval import RelationalPreference, RelationalRetrieval
+from flexrel_jax.input_pipeline.formats.images import UnreadableImage, read_image_file
+from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.input_pipeline.sources.base import WithDistractors
+from flexrel_jax.input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.input_pipeline.support.streams import in_batches
+from flexrel_jax.storage.saved_models import SavedModel
 
 logger = logging.getLogger(__name__)
 

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 from etils import epath
 
-from flexrel_jax.evaluation.task import Example, Scores, Task
-from flexrel_jax.inference.drawing import COLOURS, draw_boxes
-from flexrel_jax.runtime import outputs
-from flexrel_jax.runtime.saved_models import SavedModel
-from input_pipeline.files import write_atomically, write_json
-from input_pipeline.images import UnreadableImage, open_image
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import Source
+from flexrel_jax.evaluation.tasks.base import Example, Scores, Task
+from flexrel_jax.input_pipeline.formats.images import UnreadableImage, open_image
+from flexrel_jax.input_pipeline.sources.base import Source
+from flexrel_jax.input_pipeline.support.files import write_atomically, write_json
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.pictures.drawing import COLOURS, draw_boxes
+from flexrel_jax.pictures.figures import save_figure
+from flexrel_jax.pictures.pages import data_url, render
+from flexrel_jax.storage.saved_models import SavedModel
 
 FORMAT_VERSION = 1
 _EXAMPLES, _REGIONS_SHOWN = 3, 6
@@ -60,9 +61,9 @@ def write_results(
             else:
                 write_json(output / name, content, indent=None)
         for name, figure in entry.scores.figures.items():
-            outputs.save_figure(figure, output / name)
+            save_figure(figure, output / name)
     pictures = {entry.name: _pictures(entry.scores, source) for entry in scored}
-    page = outputs.render(epath.Path(__file__).with_suffix(".html"), **details, pictures=pictures, colours=COLOURS)
+    page = render(epath.Path(__file__).with_suffix(".html"), **details, pictures=pictures, colours=COLOURS)
     write_atomically(output / "report.html", page.encode(errors="replace"))
     write_json(output / "details.json", details)
     write_json(output / "results.json", {entry.name: entry.values for entry in scored})
@@ -74,7 +75,7 @@ def _pictures(scores: Scores, source: Source) -> dict[str, Any]:
         regions, record = example.regions[:_REGIONS_SHOWN], source[example.position]
         shown = [(record, regions)] if example.beside is None else [(record, ()), (source[example.beside], ())]
         try:
-            images = [outputs.data_url(draw_boxes(open_image(own), marked, 340, 280)) for own, marked in shown]
+            images = [data_url(draw_boxes(open_image(own), marked, 340, 280)) for own, marked in shown]
         except UnreadableImage:  # a video
             images = []
         return {"id": record.image_id, "images": images, "regions": regions, "lines": example.lines}
@@ -83,6 +84,6 @@ def _pictures(scores: Scores, source: Source) -> dict[str, Any]:
     count = min(_EXAMPLES, (len(ranked) + 1) // 2)
     groups = {"Best": ranked[:count], "Worst": ranked[count:][::-1][:count]}
     return {
-        "figures": {name: outputs.data_url(figure) for name, figure in scores.figures.items()},
+        "figures": {name: data_url(figure) for name, figure in scores.figures.items()},
         "examples": {title: [card(example) for example in own] for title, own in groups.items() if own},
     }

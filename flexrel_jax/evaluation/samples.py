@@ -6,12 +6,12 @@ import numpy as np
 from etils import epath
 
 from flexrel_jax.evaluation.subject import Subject
-from flexrel_jax.evaluation.task import object_boxes
-from flexrel_jax.inference.drawing import Marked, draw_panel, save_png, save_sheet
+from flexrel_jax.evaluation.tasks.base import object_boxes
 from flexrel_jax.inference.prompts import Prompt
-from input_pipeline.boxes import area
-from input_pipeline.images import open_image, resize
-from input_pipeline.records import Record
+from flexrel_jax.input_pipeline.boxes import area
+from flexrel_jax.input_pipeline.formats.images import open_image, resize
+from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.pictures.drawing import Marked, draw_panel, save_png, save_sheet
 
 _IMAGES, _BOXES = 6, 3
 _LENGTHS = (1, 3, 5, 8)

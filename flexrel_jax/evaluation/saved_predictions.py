@@ -7,8 +7,8 @@ import uuid
 
 from etils import epath
 
-from flexrel_jax.evaluation.task import Prediction
-from input_pipeline.files import read_versioned_json, write_atomically
+from flexrel_jax.evaluation.tasks.base import Prediction
+from flexrel_jax.input_pipeline.support.files import read_versioned_json, write_atomically
 
 FORMAT_VERSION = 1
 _SECONDS_BETWEEN_WRITES = 10

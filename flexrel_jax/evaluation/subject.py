@@ -5,17 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flexrel_jax.inference.api import Model
-from flexrel_jax.inference.detector import Detector
+from flexrel_jax.api import Model
+from flexrel_jax.config.schema import Config
 from flexrel_jax.inference.predictor import Predictor
-from flexrel_jax.runtime.config import Config
-from flexrel_jax.runtime.feature_cache import FeatureCache
-from flexrel_jax.runtime.saved_models import SavedModel
+from flexrel_jax.input_pipeline.formats.images import load_pixels
+from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.input_pipeline.sources.base import Source
+from flexrel_jax.input_pipeline.support.files import cache_root
+from flexrel_jax.pretrained.owl.detector import Detector
+from flexrel_jax.storage.feature_cache import FeatureCache
+from flexrel_jax.storage.saved_models import SavedModel
 from flexrel_jax.training.program import encoder_is_frozen
-from input_pipeline.files import cache_root
-from input_pipeline.images import load_pixels
-from input_pipeline.records import Record
-from input_pipeline.sources.base import Source
 
 
 class Subject:

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from flexrel_jax.input_pipeline import vocabulary
 from flexrel_jax.models.attention import KeyValues
 from flexrel_jax.models.flexrel import Context, FlexRel
-from input_pipeline import vocabulary
 
 FREE = -1
 

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageOps
 
-from input_pipeline import boxes as box_ops
-from input_pipeline.errors import InputError
-from input_pipeline.images import read_upright, to_rgb
+from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.formats.images import read_upright, to_rgb
+from flexrel_jax.input_pipeline.support.errors import InputError
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 

@@ -10,18 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from flexrel_jax.distributed import mesh as meshes
 from flexrel_jax.inference import decoding
-from flexrel_jax.inference.prompts import Caption, Prompt, Sampling, encode_prompts, encode_texts, read_caption
+from flexrel_jax.inference.prompts import Generation, Prompt, Sampling, encode_prompts, encode_texts, read_generation
+from flexrel_jax.input_pipeline.boxes import WHOLE_IMAGE
+from flexrel_jax.input_pipeline.packing import count_down
+from flexrel_jax.input_pipeline.records import Style
+from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.models.box_token import overlap_weights
 from flexrel_jax.models.config import ComputeConfig
 from flexrel_jax.models.flexrel import Context, FlexRel, Scene, unit_length
 from flexrel_jax.models.weights import variables
-from flexrel_jax.runtime import mesh as meshes
-from flexrel_jax.runtime.saved_models import SavedModel
-from input_pipeline.boxes import WHOLE_IMAGE
-from input_pipeline.errors import InputError
-from input_pipeline.packing import count_down
-from input_pipeline.records import Style
+from flexrel_jax.storage.saved_models import SavedModel
 
 Boxes = Sequence[Float[np.ndarray, "boxes 4"]]  # one array an image
 
@@ -42,6 +42,9 @@ class Predictor:
         padded = np.pad(images, [(0, -len(images) % self.mesh.size)] + [(0, 0)] * (images.ndim - 1))
         return _scene(self.model, self._variables, jax.device_put(padded, meshes.by_batch(self.mesh)))
 
+    def scene_of_features(self, features: np.ndarray) -> Scene:
+        return self.scene(features)
+
     def generate(
         self,
         scene: Scene,
@@ -50,7 +53,7 @@ class Predictor:
         style: Style = Style.CAPTION,
         sampling: Sampling | None = None,
         exact: bool = False,
-    ) -> list[list[list[Caption]]]:
+    ) -> list[list[list[Generation]]]:
         """Captions by image, box and prompt. `exact` makes each hold just the number of words asked for."""
         if not self.model.config.predicts_length and any(prompt.length is None for prompt in prompts):
             raise InputError("This model was trained with model.predicts_length=False, so it needs a length.")
@@ -60,7 +63,7 @@ class Predictor:
             _decode_exactly if exact else _decode, scene, boxes, style, len(prompts), arguments
         )
         return [
-            [[read_caption(ids, logs, self.tokenizer) for ids, logs in zip(*box, strict=True)] for box in image]
+            [[read_generation(ids, logs, self.tokenizer) for ids, logs in zip(*box, strict=True)] for box in image]
             for image in decoded
         ]
 

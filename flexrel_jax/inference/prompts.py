@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from flexrel_jax.inference.decoding import FREE, Prompts
-from input_pipeline import vocabulary
-from input_pipeline.errors import InputError
-from input_pipeline.packing import caption_segment
-from input_pipeline.records import Style
-from input_pipeline.tokenizer import Tokenizer
+from flexrel_jax.input_pipeline import vocabulary
+from flexrel_jax.input_pipeline.packing import caption_segment
+from flexrel_jax.input_pipeline.records import Style
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 
 _TOKENS_PER_WORD, _SPARE_TOKENS = 3, 8
 _STEP_BUCKETS = (16, 32, 96)
@@ -39,7 +39,7 @@ class Sampling:
             raise InputError(f"Sampling needs 0 < top_p <= 1, temperature > 0 and 0 <= seed < 2**31, not {self}.")
 
 
-class Caption(NamedTuple):
+class Generation(NamedTuple):
     text: str
     length: int  # asked for, or chosen by the model
     log_prob: float  # of the text and its end, given the length
@@ -70,12 +70,14 @@ def encode_prompts(prompts: Sequence[Prompt], style: Style, tokenizer: Tokenizer
     return Prompts(padded, lengths)  # type: ignore[arg-type]
 
 
-def read_caption(
+def read_generation(
     tokens: Int[np.ndarray, " steps"], log_probs: Float[np.ndarray, " steps"], tokenizer: Tokenizer
-) -> Caption:
+) -> Generation:
     length = int(tokens[0]) - vocabulary.FIRST_LENGTH + 1
     written = int((tokens[1:] != vocabulary.PAD).sum())
-    return Caption(tokenizer.decode(tokens.tolist()), length, float(log_probs[1:].sum()), float(log_probs[0]), written)
+    return Generation(
+        tokenizer.decode(tokens.tolist()), length, float(log_probs[1:].sum()), float(log_probs[0]), written
+    )
 
 
 def encode_texts(

@@ -12,12 +12,12 @@ import numpy as np
 from etils import epath
 from jaxtyping import Float
 
-from flexrel_jax.inference.api import Model
-from input_pipeline.errors import InputError
-from input_pipeline.files import read_versioned_json, write_atomically, write_json
-from input_pipeline.image_lists import readable_images
-from input_pipeline.skips import SkipReport
-from input_pipeline.streams import in_batches
+from flexrel_jax.api import Model
+from flexrel_jax.input_pipeline.formats.image_lists import readable_images
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import read_versioned_json, write_atomically, write_json
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.input_pipeline.support.streams import in_batches
 
 FORMAT_VERSION = 1
 _IMAGES_AT_ONCE = 16

@@ -6,8 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.models.layers import dense, embedding
-from input_pipeline.records import Style
 
 
 def overlap_weights(boxes: Float[Array, "*boxes 4"], grid: int) -> Float[Array, "*boxes patches"]:

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Literal
 
-from input_pipeline import vocabulary
-from input_pipeline.errors import unknown_name
+from flexrel_jax.input_pipeline import vocabulary
+from flexrel_jax.input_pipeline.support.errors import unknown_name
 
 
 def require_positive(config: object, *names: str) -> None:

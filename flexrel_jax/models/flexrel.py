@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt8
 
+from flexrel_jax.input_pipeline import vocabulary
 from flexrel_jax.models.attention import KeyValues, Mask, Memory
 from flexrel_jax.models.axes import constrain, named
 from flexrel_jax.models.box_token import BoxToken
@@ -19,7 +20,6 @@ from flexrel_jax.models.config import ComputeConfig, ModelConfig
 from flexrel_jax.models.layers import dense, embedding, layer_norm
 from flexrel_jax.models.transformer import Tokens, Transformer
 from flexrel_jax.models.vit import ViT, scale_pixels
-from input_pipeline import vocabulary
 
 INITIAL_TEMPERATURE = 0.07
 MIN_TEMPERATURE = 0.01

@@ -4,11 +4,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
-from flexrel_jax.models.attention import Attention
 from flexrel_jax.models.axes import named
-from flexrel_jax.models.config import ComputeConfig, EncoderConfig, TowerSize
+from flexrel_jax.models.config import ComputeConfig, EncoderConfig
 from flexrel_jax.models.layers import dense, layer_norm
-from flexrel_jax.models.transformer import NO_MEMORY, Mlp, Transformer
+from flexrel_jax.models.transformer import Transformer
 
 
 def scale_pixels(pixels: UInt8[Array, "batch size size 3"]) -> Float[Array, "batch size size 3"]:
@@ -35,33 +34,3 @@ class ViT(nn.Module):
         x += self.param("positions", initializer, x.shape[1:]).astype(dtype)
         x, _ = Transformer(size, self.compute, name="transformer")(x[:, None])
         return layer_norm("norm", dtype)(x[:, 0])
-
-
-class AttentionPool(nn.Module):
-    """SigLIP's head, which turns patch features into its image embedding. FlexRel's decoder does not use it."""
-
-    size: TowerSize
-    compute: ComputeConfig
-
-    @nn.compact
-    def __call__(self, features: Float[Array, "batch patches width"]) -> Float[Array, "batch width"]:
-        width, dtype = self.size.width, self.compute.dtype
-        probe = self.param("probe", named(nn.initializers.normal(width**-0.5), "width"), (width,))
-        probes = jnp.broadcast_to(probe, (len(features), 1, 1, width))
-        x, _ = Attention(self.size, self.compute, name="attention")(probes, features[:, None], None, NO_MEMORY)
-        x += Mlp(self.size, dtype, name="mlp")(layer_norm("mlp_norm", dtype)(x))
-        return x[:, 0, 0]
-
-
-class PooledViT(nn.Module):
-    """SigLIP's whole image tower."""
-
-    config: EncoderConfig
-    compute: ComputeConfig
-
-    @nn.compact
-    def __call__(
-        self, images: Float[Array, "batch size size 3"]
-    ) -> tuple[Float[Array, "batch patches width"], Float[Array, "batch width"]]:
-        features = ViT(self.config, self.compute, name="encoder")(images)
-        return features, AttentionPool(self.config.size, self.compute, name="pool")(features)

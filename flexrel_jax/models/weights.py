@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from flax import traverse_util
 
+from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.models.flexrel import FlexRel
-from input_pipeline.errors import InputError
 
 Weights = dict[str, Any]
 

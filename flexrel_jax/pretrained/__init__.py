@@ -1,1 +1,1 @@
-"""Published weights, read into our modules."""
+"""Other people's published models, each in one place."""

@@ -8,8 +8,8 @@ import numpy as np
 import safetensors
 from etils import epath
 
-from input_pipeline.errors import InputError
-from input_pipeline.files import read_bytes
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import read_bytes
 
 _SAFETENSORS_FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 

@@ -7,9 +7,9 @@ import huggingface_hub
 from etils import epath
 from huggingface_hub import errors
 
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import as_path, is_remote, read_json
 from flexrel_jax.models.config import TowerSize
-from input_pipeline.errors import InputError
-from input_pipeline.files import as_path, is_remote, read_json
 
 
 def model_file(model: str, name: str) -> epath.Path:

@@ -1,43 +1,23 @@
-"""Loads the frozen text embedder that relational targets come from: MiniLM, or its stand-in."""
+"""Runs a frozen text model, which turns texts into unit vectors."""
 
 import collections
 import dataclasses
 import functools
-import zlib
 from collections.abc import Callable, Sequence
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
-import tokenizers
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
-from flexrel_jax.models.config import ComputeConfig
-from flexrel_jax.models.text_embedders import HashedWords, MiniLM
+from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.streams import in_batches
+from flexrel_jax.models.flexrel import unit_length
 from flexrel_jax.models.weights import Weights, variables, weight_shapes
-from flexrel_jax.pretrained import conversion
-from flexrel_jax.pretrained.arrays import read_safetensors
-from flexrel_jax.pretrained.conversion import Origin
-from flexrel_jax.pretrained.hub import model_file
-from input_pipeline.files import read_bytes
-from input_pipeline.progress import progress
-from input_pipeline.streams import in_batches
 
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-STAND_IN = "hashed_words_stand_in"
 MAX_TOKENS = 256  # where sentence-transformers cuts MiniLM's input
-
-_BERT_BLOCK = {
-    "attention/query": "attention.self.query",
-    "attention/key": "attention.self.key",
-    "attention/value": "attention.self.value",
-    "attention/out": "attention.output.dense",
-    "attention_norm": "attention.output.LayerNorm",
-    "mlp/up": "intermediate.dense",
-    "mlp/down": "output.dense",
-    "mlp_norm": "output.LayerNorm",
-}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,39 +58,9 @@ class TextEmbedder:
         return lambda ids: apply(weights, jax.device_put(ids, split))
 
 
-def text_module(name: str, width: int, compute: ComputeConfig) -> nn.Module:
-    """The embedder's architecture, with nothing downloaded."""
-    return HashedWords(width) if name == STAND_IN else MiniLM(dataclasses.replace(compute, attention_kernel="xla"))
-
-
 def text_weight_shapes(module: nn.Module) -> Weights:
     return weight_shapes(module, np.zeros((1, 1), np.int32))
 
 
-def load_text_embedder(name: str, width: int, compute: ComputeConfig) -> TextEmbedder:
-    """`name` is STAND_IN, or a folder or Hugging Face id with all-MiniLM-L6-v2's architecture."""
-    module = text_module(name, width, compute)
-    if isinstance(module, HashedWords):
-        # RandomState's stream is frozen across NumPy versions, so a resumed run keeps its targets.
-        table = np.random.RandomState(0).standard_normal((module.buckets, width)).astype(np.float32)
-        return TextEmbedder(module, {"tokens/embedding": table}, functools.partial(_hash_words, buckets=module.buckets))
-
-    path = model_file(name, "model.safetensors")
-    published = {key: array for key, array in read_safetensors(path).items() if not key.startswith("pooler.")}
-    recipe = {
-        "tokens/embedding": Origin("embeddings.word_embeddings.weight"),
-        "positions/embedding": Origin("embeddings.position_embeddings.weight"),
-        "token_types/embedding": Origin("embeddings.token_type_embeddings.weight"),
-        **conversion.torch_norm("norm", "embeddings.LayerNorm"),
-        **conversion.torch_block("transformer/layers", "encoder.layer.{layer}", _BERT_BLOCK),
-    }
-    weights = conversion.convert(published, recipe, text_weight_shapes(module), str(path))
-    tokenizer = tokenizers.Tokenizer.from_buffer(read_bytes(model_file(name, "tokenizer.json")))
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    # JSON can hold half of a surrogate pair, which the tokenizer refuses.
-    return TextEmbedder(module, weights, lambda text: tokenizer.encode(text.encode(errors="ignore").decode()).ids)
-
-
-def _hash_words(text: str, buckets: int) -> list[int]:
-    return [1 + zlib.crc32(word.encode(errors="ignore")) % (buckets - 1) for word in text.lower().split()]
+def pool_words(x: Float[Array, "batch tokens width"], ids: Int[Array, "batch tokens"]) -> Float[Array, "batch width"]:
+    return unit_length((x.astype(jnp.float32) * (ids != 0)[..., None]).sum(axis=1))

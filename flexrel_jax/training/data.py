@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from flexrel_jax.config.schema import Config
+from flexrel_jax.input_pipeline.order import DataOrder
+from flexrel_jax.input_pipeline.packing import Packer
+from flexrel_jax.input_pipeline.records import Record, Style
+from flexrel_jax.input_pipeline.rows import TrainingRows
+from flexrel_jax.input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import as_path
+from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 from flexrel_jax.pretrained.hub import model_file
 from flexrel_jax.pretrained.text_embedder import TextEmbedder
-from flexrel_jax.runtime.config import Config
-from flexrel_jax.runtime.saved_models import ModelFacts, read_facts, read_tokenizer
-from flexrel_jax.runtime.workdir import Workdir
-from input_pipeline.errors import InputError
-from input_pipeline.files import as_path
-from input_pipeline.order import DataOrder
-from input_pipeline.packing import Packer
-from input_pipeline.progress import progress
-from input_pipeline.records import Record, Style
-from input_pipeline.rows import TrainingRows
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.catalogue import open_source
-from input_pipeline.tokenizer import Tokenizer
+from flexrel_jax.storage.saved_models import ModelFacts, read_facts, read_tokenizer
+from flexrel_jax.storage.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 

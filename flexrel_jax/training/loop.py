@@ -9,15 +9,20 @@ from collections.abc import Callable, Iterator, Mapping
 import jax
 import numpy as np
 
+from flexrel_jax.config.schema import Config
+from flexrel_jax.distributed import mesh as meshes
+from flexrel_jax.distributed import processes
+from flexrel_jax.input_pipeline.batches import training_batches
+from flexrel_jax.input_pipeline.formats.images import load_pixels
+from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import cache_root, write_json
 from flexrel_jax.models.weights import Weights, under
-from flexrel_jax.pretrained.text_embedder import load_text_embedder
-from flexrel_jax.runtime import mesh as meshes
-from flexrel_jax.runtime import processes
-from flexrel_jax.runtime.checkpoints import Checkpoints, discard_unfinished
-from flexrel_jax.runtime.config import Config
-from flexrel_jax.runtime.feature_cache import FeatureCache
-from flexrel_jax.runtime.saved_models import SavedModel
-from flexrel_jax.runtime.workdir import Workdir
+from flexrel_jax.pretrained.text_models import load_text_embedder
+from flexrel_jax.storage.checkpoints import Checkpoints, discard_unfinished
+from flexrel_jax.storage.feature_cache import FeatureCache
+from flexrel_jax.storage.saved_models import SavedModel
+from flexrel_jax.storage.workdir import Workdir
 from flexrel_jax.training.data import TrainingData
 from flexrel_jax.training.metric_log import MetricLog
 from flexrel_jax.training.optimizer import TrainState
@@ -25,11 +30,6 @@ from flexrel_jax.training.program import TrainProgram
 from flexrel_jax.training.start import check_resumable, starting_weights
 from flexrel_jax.training.step import Batch, Metrics
 from flexrel_jax.training.throughput import Throughput, progress_line
-from input_pipeline.batches import training_batches
-from input_pipeline.errors import InputError
-from input_pipeline.files import cache_root, write_json
-from input_pipeline.images import load_pixels
-from input_pipeline.records import Record
 
 logger = logging.getLogger(__name__)
 

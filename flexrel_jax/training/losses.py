@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from flexrel_jax.input_pipeline import vocabulary
 from flexrel_jax.models.axes import constrain
 from flexrel_jax.models.flexrel import MIN_TEMPERATURE
-from input_pipeline import vocabulary
 
 
 def caption_loss_sum(logits: Float[Array, "*tokens vocab"], targets: Int[Array, " *tokens"]) -> Float[Array, ""]:

@@ -6,8 +6,8 @@ from typing import Self
 
 from clu import metric_writers
 
-from flexrel_jax.runtime.workdir import Workdir
-from input_pipeline.files import is_remote, write_atomically
+from flexrel_jax.input_pipeline.support.files import is_remote, write_atomically
+from flexrel_jax.storage.workdir import Workdir
 
 
 def _lines_up_to(text: str, step: int) -> str:

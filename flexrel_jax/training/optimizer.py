@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jax
 import optax
 
+from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.models.weights import Weights
-from input_pipeline.errors import InputError
 
 
 class TrainState(NamedTuple):

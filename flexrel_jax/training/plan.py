@@ -10,11 +10,11 @@ from typing import Any
 import jax
 from jax.experimental import topologies
 
-from flexrel_jax.runtime import mesh as meshes
-from flexrel_jax.runtime.config import Config
+from flexrel_jax.config.schema import Config
+from flexrel_jax.distributed import mesh as meshes
+from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.training import flops
 from flexrel_jax.training.program import TrainProgram
-from input_pipeline.errors import InputError
 
 # GiB that a program may use on a chip, by the start of JAX's `device_kind`. The first match decides.
 _USABLE_MEMORY = {"TPU v4": 30.75, "TPU v5 lite": 15.75, "TPU v5": 95.74, "TPU v6 lite": 31.25}

@@ -9,16 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from flexrel_jax.config.schema import Config
+from flexrel_jax.distributed import mesh as meshes
+from flexrel_jax.input_pipeline.packing import Row
+from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.weights import Weights, describe_weights, init_weights, under
-from flexrel_jax.pretrained.text_embedder import STAND_IN, text_module, text_weight_shapes
-from flexrel_jax.runtime import mesh as meshes
-from flexrel_jax.runtime.config import Config
+from flexrel_jax.pretrained.hashed_words import STAND_IN
+from flexrel_jax.pretrained.text_embedder import text_weight_shapes
+from flexrel_jax.pretrained.text_models import text_module
 from flexrel_jax.training import flops
 from flexrel_jax.training.optimizer import Optimizer, TrainState, multipliers, warmup_cosine
 from flexrel_jax.training.step import Objective, train_step
-from input_pipeline.errors import InputError
-from input_pipeline.packing import Row
 
 _MINILM_WIDTH = 384
 

@@ -4,14 +4,14 @@ import dataclasses
 import logging
 from typing import Any
 
+from flexrel_jax.config.loading import flatten_keys
+from flexrel_jax.config.schema import Config
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 from flexrel_jax.models.weights import Weights, check_weights
-from flexrel_jax.pretrained.siglip import POSITIONS, load_siglip, resample_positions
-from flexrel_jax.runtime.config import Config
-from flexrel_jax.runtime.config_files import flatten_keys
-from flexrel_jax.runtime.saved_models import read_model
-from flexrel_jax.runtime.workdir import Workdir, as_stored
-from input_pipeline.errors import InputError
-from input_pipeline.tokenizer import Tokenizer
+from flexrel_jax.pretrained.siglip.conversion import POSITIONS, load_siglip, resample_positions
+from flexrel_jax.storage.saved_models import read_model
+from flexrel_jax.storage.workdir import Workdir, as_stored
 
 logger = logging.getLogger(__name__)
 

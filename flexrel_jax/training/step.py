@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
+from flexrel_jax.input_pipeline import vocabulary
+from flexrel_jax.input_pipeline.packing import NO_SEGMENT, Row
 from flexrel_jax.models.axes import constrain
 from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.weights import Weights, variables
 from flexrel_jax.training import losses
 from flexrel_jax.training.optimizer import Optimizer, TrainState
-from input_pipeline import vocabulary
-from input_pipeline.packing import NO_SEGMENT, Row
 
 Batch = Row[Array]
 Metrics = dict[str, Array]

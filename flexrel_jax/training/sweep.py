@@ -12,11 +12,11 @@ from typing import Any
 
 from etils import epath
 
-from flexrel_jax.runtime.config import Config
-from flexrel_jax.runtime.config_files import ConfigFile, flatten_keys
-from flexrel_jax.runtime.workdir import Workdir, as_stored
-from input_pipeline.errors import InputError
-from input_pipeline.files import read_json, write_json
+from flexrel_jax.config.loading import ConfigFile, flatten_keys
+from flexrel_jax.config.schema import Config
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import read_json, write_json
+from flexrel_jax.storage.workdir import Workdir, as_stored
 
 logger = logging.getLogger(__name__)
 

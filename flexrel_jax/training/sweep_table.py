@@ -6,9 +6,10 @@ from typing import Any
 
 from etils import epath
 
-from flexrel_jax.runtime.config_files import flatten_keys
-from flexrel_jax.runtime.outputs import new_figure, save_figure, write_csv
-from flexrel_jax.runtime.workdir import as_stored
+from flexrel_jax.config.loading import flatten_keys
+from flexrel_jax.input_pipeline.formats.spreadsheets import write_csv
+from flexrel_jax.pictures.figures import new_figure, save_figure
+from flexrel_jax.storage.workdir import as_stored
 from flexrel_jax.training.sweep import SweepRun
 
 HEADLINES = (

@@ -4,11 +4,12 @@ import abc
 import dataclasses
 import hashlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from input_pipeline.errors import InputError
-from input_pipeline.records import Record, Style
+from flexrel_jax.input_pipeline.records import Record, Style
+from flexrel_jax.input_pipeline.support.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +22,7 @@ class SourceConfig:
     exclude_test_of: str = ""  # for COCO a Visual Genome folder, and the other way round
     max_images: int = 0  # 0 takes them all
     weight: float = 1.0  # the source's share of a mixture
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)  # for a user's own reader
 
     def __post_init__(self) -> None:
         if self.max_images < 0 or not self.weight > 0:

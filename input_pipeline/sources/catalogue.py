@@ -3,9 +3,9 @@
 import importlib
 import logging
 
-from input_pipeline.errors import InputError, unknown_name
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import Source, SourceConfig
+from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
+from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 logger = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from etils import epath
 
-from input_pipeline import boxes as box_ops
-from input_pipeline.errors import InputError, unknown_name
-from input_pipeline.files import as_path, existing_folder, resolve_image
-from input_pipeline.records import Record, Style, clean_record
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources import vg_files
-from input_pipeline.sources.base import InMemorySource, Source, SourceConfig
-from input_pipeline.sources.coco_file import ImageEntry, read_coco_file
-from input_pipeline.sources.coco_splits import karpathy_images
+from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.records import Record, Style, clean_record
+from flexrel_jax.input_pipeline.sources import vg_files
+from flexrel_jax.input_pipeline.sources.base import InMemorySource, Source, SourceConfig
+from flexrel_jax.input_pipeline.sources.coco_file import ImageEntry, read_coco_file
+from flexrel_jax.input_pipeline.sources.coco_splits import karpathy_images
+from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.files import as_path, existing_folder, resolve_image
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 
 class FileKind(NamedTuple):

@@ -7,8 +7,8 @@ import pydantic
 from etils import epath
 from typing_extensions import TypedDict
 
-from input_pipeline.errors import InputError
-from input_pipeline.files import read_json_as
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import read_json_as
 
 # 139, 139.0 and "139" are one id.
 Id = Annotated[int | str, pydantic.Field(union_mode="left_to_right")]

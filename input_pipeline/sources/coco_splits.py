@@ -6,9 +6,9 @@ import re
 from etils import epath
 from typing_extensions import TypedDict
 
-from input_pipeline.errors import InputError, unknown_name
-from input_pipeline.files import read_json_as
-from input_pipeline.sources.coco_file import read_coco_file
+from flexrel_jax.input_pipeline.sources.coco_file import read_coco_file
+from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.files import read_json_as
 
 _KARPATHY_FILE = "dataset_coco.json"
 _PARTS = {"karpathy_train": ("train", "restval"), "karpathy_val": ("val",), "karpathy_test": ("test",)}

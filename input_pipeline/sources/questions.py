@@ -8,13 +8,13 @@ from typing import NamedTuple, NotRequired
 from etils import epath
 from typing_extensions import TypedDict
 
-from input_pipeline.errors import InputError
-from input_pipeline.files import as_path, existing_folder, read_json, read_json_as
-from input_pipeline.records import Record
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import InMemorySource, SourceConfig
-from input_pipeline.sources.coco_file import Id
-from input_pipeline.tables import word_list
+from flexrel_jax.input_pipeline.formats.tables import word_list
+from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.input_pipeline.sources.base import InMemorySource, SourceConfig
+from flexrel_jax.input_pipeline.sources.coco_file import Id
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import as_path, existing_folder, read_json, read_json_as
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

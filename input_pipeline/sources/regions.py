@@ -12,14 +12,14 @@ import numpy as np
 import pydantic
 from etils import epath
 
-from input_pipeline import boxes as box_ops
-from input_pipeline.errors import InputError, first_problem
-from input_pipeline.files import as_path, resolve_image
-from input_pipeline.images import UnreadableImage, image_size
-from input_pipeline.progress import progress
-from input_pipeline.records import Record, Style, clean_record
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import Source, SourceConfig
+from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.formats.images import UnreadableImage, image_size
+from flexrel_jax.input_pipeline.records import Record, Style, clean_record
+from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
+from flexrel_jax.input_pipeline.support.errors import InputError, first_problem
+from flexrel_jax.input_pipeline.support.files import as_path, resolve_image
+from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 FORMAT_VERSION = 1
 

@@ -8,15 +8,15 @@ import numpy as np
 from etils import epath
 from typing_extensions import TypedDict
 
-from input_pipeline.boxes import WHOLE_IMAGE
-from input_pipeline.errors import InputError
-from input_pipeline.files import as_path, existing_folder, read_json_as
-from input_pipeline.image_lists import find_images
-from input_pipeline.images import list_images
-from input_pipeline.records import Record, Style, clean_record
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import InMemorySource, Source, SourceConfig
-from input_pipeline.tables import read_table, text_lines
+from flexrel_jax.input_pipeline.boxes import WHOLE_IMAGE
+from flexrel_jax.input_pipeline.formats.image_lists import find_images
+from flexrel_jax.input_pipeline.formats.images import list_images
+from flexrel_jax.input_pipeline.formats.tables import read_table, text_lines
+from flexrel_jax.input_pipeline.records import Record, Style, clean_record
+from flexrel_jax.input_pipeline.sources.base import InMemorySource, Source, SourceConfig
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import as_path, existing_folder, read_json_as
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 GROUP_CAPTION_FILE = "caption.txt"
 _COLUMNS = {"image": ("image_hash",), "caption": ("caption", "anonymous_caption")}

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from input_pipeline import boxes as box_ops
-from input_pipeline.records import Record, Style
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import Source, SourceConfig
+from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.records import Record, Style
+from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 TRIPLETS = "triplets"
 

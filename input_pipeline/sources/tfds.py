@@ -12,13 +12,13 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 from etils import epath
 
-from input_pipeline import boxes as box_ops
-from input_pipeline import prepared
-from input_pipeline.errors import InputError, unknown_name
-from input_pipeline.files import existing_folder
-from input_pipeline.records import Record, Style, clean_record
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import Source, SourceConfig
+from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.formats import prepared
+from flexrel_jax.input_pipeline.records import Record, Style, clean_record
+from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
+from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.files import existing_folder
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 _OPEN_SHARDS = 128  # each holds its index in memory, so the number must not follow the dataset's size
 _SPLIT_ALIASES = {"val": "validation", "validation": "val"}  # `coco` says one, and `coco_captions` the other

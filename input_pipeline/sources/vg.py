@@ -9,15 +9,15 @@ import numpy as np
 from etils import epath
 from jaxtyping import Float
 
-from input_pipeline import boxes as box_ops
-from input_pipeline.errors import InputError, unknown_name
-from input_pipeline.files import existing_folder
-from input_pipeline.images import UnreadableImage, image_size
-from input_pipeline.records import Record, Style, clean_record
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources import vg_files
-from input_pipeline.sources.base import Source, SourceConfig
-from input_pipeline.sources.coco_splits import coco_test_ids
+from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.formats.images import UnreadableImage, image_size
+from flexrel_jax.input_pipeline.records import Record, Style, clean_record
+from flexrel_jax.input_pipeline.sources import vg_files
+from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
+from flexrel_jax.input_pipeline.sources.coco_splits import coco_test_ids
+from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.files import existing_folder
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 _IMAGE_FOLDERS = ("VG_100K", "VG_100K_2", "images/VG_100K", "images2/VG_100K_2", "images/VG_100K_2", "images", ".")
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import ijson
 from etils import epath
 
-from input_pipeline.errors import InputError, unknown_name
-from input_pipeline.files import read_json_as
-from input_pipeline.progress import progress
-from input_pipeline.records import Style
-from input_pipeline.skips import SkipReport
+from flexrel_jax.input_pipeline.records import Style
+from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.files import read_json_as
+from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 Item = dict[str, Any]
 Region = tuple[tuple[float, float, float, float], str]

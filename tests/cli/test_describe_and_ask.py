@@ -1,9 +1,9 @@
 import subprocess
 import sys
 
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import SourceConfig
-from input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.sources.base import SourceConfig
+from flexrel_jax.input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.chat_server import chat_server
 
 

@@ -6,8 +6,8 @@ from etils import epath
 
 from flexrel_jax.curation.localize_report import Counts
 from flexrel_jax.curation.pairs import open_streams
-from input_pipeline.errors import InputError
-from input_pipeline.skips import SkipReport
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.commands import NO_EVAL, TINY, losses, read_lines
 from tests.support.datasets import noise_image
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from flexrel_jax.curation.anonymize import checked_caption
 from flexrel_jax.curation.image_filter import Classifier
-from input_pipeline.skips import SkipReport
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.chat_server import chat_server
 from tests.support.commands import TINY, read_lines
 

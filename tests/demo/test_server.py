@@ -12,11 +12,11 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from werkzeug.serving import make_server
 
+from flexrel_jax.config.schema import LanguageModelConfig
 from flexrel_jax.demo import server
 from flexrel_jax.inference.search_index import SearchIndex
-from flexrel_jax.runtime.config import LanguageModelConfig
-from flexrel_jax.runtime.language_model import LanguageModel
-from input_pipeline.skips import SkipReport
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.llm.client import LanguageModel
 from tests.support.chat_server import chat_server
 from tests.support.commands import unavailable
 

@@ -4,9 +4,9 @@ import re
 import numpy as np
 import pytest
 
-from flexrel_jax.evaluation.length_compliance import LengthCompliance
-from flexrel_jax.evaluation.open_ended_detection import best_similarity
-from input_pipeline.records import Record
+from flexrel_jax.evaluation.tasks.length_compliance import LengthCompliance
+from flexrel_jax.evaluation.tasks.open_ended_detection import best_similarity
+from flexrel_jax.input_pipeline.records import Record
 from tests.support.commands import QUICKSTART
 from tests.support.datasets import noise_image, write_json
 from tests.support.models import EMBEDDER, SCENES

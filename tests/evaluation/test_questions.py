@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from etils import epath
 
-from flexrel_jax.evaluation.answer_scores import question_scores
-from flexrel_jax.inference.questions import short_answer
-from input_pipeline.sources.questions import Question, read_answers
-from input_pipeline.videos import read_frames
+from flexrel_jax.evaluation.scoring.answer_scores import question_scores
+from flexrel_jax.input_pipeline.formats.videos import read_frames
+from flexrel_jax.input_pipeline.sources.questions import Question, read_answers
+from flexrel_jax.llm.questions import short_answer
 from tests.support.chat_server import chat_server, text_of
 from tests.support.datasets import noise_image, write_json
 

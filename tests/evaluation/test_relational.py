@@ -7,8 +7,8 @@ from etils import epath
 
 from flexrel_jax.evaluation.analogies import read_manifest, run_benchmark
 from flexrel_jax.evaluation.metrics.retrieval import unit
-from flexrel_jax.evaluation.retrieval_baselines import tune_projection
-from input_pipeline.skips import SkipReport
+from flexrel_jax.evaluation.tasks.retrieval_baselines import tune_projection
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.commands import QUICKSTART
 from tests.support.datasets import write_json
 

@@ -9,8 +9,8 @@ import pytest
 from flexrel_jax.evaluation.metrics.captions import caption_metrics
 from flexrel_jax.evaluation.metrics.densecap import merge
 from flexrel_jax.evaluation.metrics.java_tools import ptb_tokenize, sentence_meteor
-from input_pipeline.errors import InputError
-from input_pipeline.skips import SkipReport
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.datasets import write_json
 
 pytestmark = pytest.mark.usefixtures("java")

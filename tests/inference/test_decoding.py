@@ -5,12 +5,12 @@ import pytest
 from flexrel_jax.inference import decoding
 from flexrel_jax.inference.predictor import Predictor
 from flexrel_jax.inference.prompts import Prompt, Sampling, encode_prompts
+from flexrel_jax.input_pipeline import vocabulary
+from flexrel_jax.input_pipeline.formats.images import load_pixels
+from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.models.config import FLOAT32
 from flexrel_jax.models.weights import variables
-from flexrel_jax.runtime.workdir import Workdir
-from input_pipeline import vocabulary
-from input_pipeline.images import load_pixels
-from input_pipeline.records import Style
+from flexrel_jax.storage.workdir import Workdir
 from tests.support.models import SCENES, pixels, random_model, tokenizer
 
 BOXES = [np.float32([[0, 0, 0.5, 0.5], [0.2, 0.3, 0.9, 1]]), np.float32([[0.1, 0.1, 0.3, 0.8]])]

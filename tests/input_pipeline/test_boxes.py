@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from input_pipeline import boxes
-from input_pipeline.records import clean_record
-from input_pipeline.skips import SkipReport
+from flexrel_jax.input_pipeline import boxes
+from flexrel_jax.input_pipeline.records import clean_record
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 BOXES = st.lists(st.tuples(*[st.floats(-0.5, 1.5, width=32)] * 4), min_size=1, max_size=8).map(np.array)
 

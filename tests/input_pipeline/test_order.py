@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from input_pipeline.order import DataOrder
+from flexrel_jax.input_pipeline.order import DataOrder
 
 
 @given(st.integers(1, 700), st.integers(0, 99), st.sampled_from([0, 1, 3, 16]), st.integers(0, 3))

@@ -4,10 +4,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from input_pipeline import vocabulary
-from input_pipeline.packing import NO_SEGMENT, Packer
-from input_pipeline.records import Record
-from input_pipeline.skips import SkipReport
+from flexrel_jax.input_pipeline import vocabulary
+from flexrel_jax.input_pipeline.packing import NO_SEGMENT, Packer
+from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.models import LAYOUT, SCENES, tokenizer
 
 TEXTS = st.lists(st.sampled_from(["red", "circle", "a", "zebra"]), min_size=1, max_size=12).map(" ".join)

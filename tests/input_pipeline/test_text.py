@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from input_pipeline.tokenizer import canonical, count_words
+from flexrel_jax.input_pipeline.tokenizer import canonical, count_words
 from tests.support.models import tokenizer
 
 

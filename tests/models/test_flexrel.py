@@ -6,13 +6,13 @@ import jax
 import numpy as np
 import pytest
 
+from flexrel_jax.input_pipeline.packing import NO_SEGMENT
 from flexrel_jax.models.attention import KeyValues, Memory, attend, attend_fused
 from flexrel_jax.models.box_token import overlap_weights
 from flexrel_jax.models.config import FLOAT32, EncoderConfig
 from flexrel_jax.models.flexrel import FlexRel
-from flexrel_jax.models.vit import PooledViT
 from flexrel_jax.models.weights import under, variables, weight_shapes
-from input_pipeline.packing import NO_SEGMENT
+from flexrel_jax.pretrained.siglip.image_tower import PooledViT
 from tests.support.models import batch, random_model
 
 

@@ -1,9 +1,8 @@
 import numpy as np
 
 from flexrel_jax.defaults import DINOV2
-from flexrel_jax.inference.appearance import Dino
-from flexrel_jax.models.dinov2 import PIXEL_MEAN, PIXEL_STD
-from input_pipeline.images import read_upright, resize
+from flexrel_jax.input_pipeline.formats.images import read_upright, resize
+from flexrel_jax.pretrained.dinov2 import PIXEL_MEAN, PIXEL_STD, Dino
 
 
 def test_tokens_match_transformers(photos):

@@ -4,13 +4,13 @@ import pytest
 from PIL import Image
 
 from flexrel_jax.defaults import DETECTOR
-from flexrel_jax.inference.detector import Detector
+from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.formats.images import read_upright, resize
 from flexrel_jax.models.config import FLOAT32
-from flexrel_jax.models.owl import PIXEL_MEAN, PIXEL_STD
 from flexrel_jax.models.weights import variables
-from flexrel_jax.pretrained.owl import load_owl
-from input_pipeline import boxes as box_ops
-from input_pipeline.images import read_upright, resize
+from flexrel_jax.pretrained.owl.conversion import load_owl
+from flexrel_jax.pretrained.owl.detector import Detector
+from flexrel_jax.pretrained.owl.module import PIXEL_MEAN, PIXEL_STD
 
 PHRASES = ["a man", "café's 12", "Red T-shirt."]
 

@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import pytest
 
+from flexrel_jax.input_pipeline.formats.images import decode_image, resize
+from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.models.config import FLOAT32, EncoderConfig
-from flexrel_jax.models.vit import PooledViT
 from flexrel_jax.models.weights import variables
-from flexrel_jax.pretrained.siglip import POSITIONS, load_siglip, resample_positions
-from input_pipeline.errors import InputError
-from input_pipeline.images import decode_image, resize
+from flexrel_jax.pretrained.siglip.conversion import POSITIONS, load_siglip, resample_positions
+from flexrel_jax.pretrained.siglip.image_tower import PooledViT
 
 GOLDEN = EncoderConfig("mu/14", width=48, depth=11, heads=4, mlp=72)
 

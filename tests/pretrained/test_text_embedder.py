@@ -1,7 +1,8 @@
 import numpy as np
 
 from flexrel_jax.models.config import FLOAT32
-from flexrel_jax.pretrained.text_embedder import MINILM, load_text_embedder
+from flexrel_jax.pretrained.minilm import MINILM
+from flexrel_jax.pretrained.text_models import load_text_embedder
 
 
 def test_minilm_parity():

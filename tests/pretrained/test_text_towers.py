@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from flexrel_jax.models.config import FLOAT32
-from flexrel_jax.pretrained.text_towers import load_text_tower
+from flexrel_jax.pretrained.text_models import load_text_tower
 from tests.support.owl import save_random
 
 

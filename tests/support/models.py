@@ -6,17 +6,18 @@ import functools
 import jax
 import numpy as np
 
+from flexrel_jax.input_pipeline.formats.images import load_pixels
+from flexrel_jax.input_pipeline.packing import Packer, RowLayout
+from flexrel_jax.input_pipeline.sources.base import SourceConfig
+from flexrel_jax.input_pipeline.sources.scenes import DrawnScenes
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 from flexrel_jax.models.config import FLOAT32, EncoderConfig, ModelConfig, TowerSize
 from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.weights import init_weights
-from flexrel_jax.pretrained.text_embedder import STAND_IN, load_text_embedder
-from flexrel_jax.runtime.saved_models import ModelFacts, SavedModel
-from input_pipeline.images import load_pixels
-from input_pipeline.packing import Packer, RowLayout
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import SourceConfig
-from input_pipeline.sources.scenes import DrawnScenes
-from input_pipeline.tokenizer import Tokenizer
+from flexrel_jax.pretrained.hashed_words import STAND_IN
+from flexrel_jax.pretrained.text_models import load_text_embedder
+from flexrel_jax.storage.saved_models import ModelFacts, SavedModel
 
 CONFIG = ModelConfig(24, EncoderConfig("mu/8"), TowerSize(32, 2, 2, 64), vocab_size=400, embedding_size=16)
 LAYOUT = RowLayout(max_regions=4, max_region_tokens=16, token_budget=48, queries=1, query_text_tokens=8)

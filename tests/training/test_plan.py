@@ -4,7 +4,7 @@ import json
 import jax
 import pytest
 
-from flexrel_jax.runtime.config_files import ConfigFile
+from flexrel_jax.config.loading import ConfigFile
 from flexrel_jax.training.plan import plan
 from flexrel_jax.training.program import TrainProgram
 from tests.support.commands import TINY, run_flexrel

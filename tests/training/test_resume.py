@@ -4,7 +4,7 @@ import time
 import numpy as np
 import pytest
 
-from flexrel_jax.runtime.workdir import Workdir
+from flexrel_jax.storage.workdir import Workdir
 from tests.support.commands import NO_EVAL, QUICKSTART, TINY, finish, losses, read_lines, run_flexrel, start_flexrel
 
 STEPS = 200

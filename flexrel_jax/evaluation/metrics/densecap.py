@@ -9,9 +9,9 @@ from jaxtyping import Float, Int
 
 from flexrel_jax.evaluation.metrics.bootstrap import Estimates, Weights, bootstrap
 from flexrel_jax.evaluation.metrics.java_tools import Pair, sentence_meteor
-from input_pipeline import boxes as box_ops
-from input_pipeline.progress import progress
-from input_pipeline.skips import SkipReport
+from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 TextScores = Callable[[Sequence[Pair]], Float[np.ndarray, " pairs"]]
 

@@ -16,9 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from jaxtyping import Float
 
-from input_pipeline.errors import InputError
-from input_pipeline.progress import progress
-from input_pipeline.streams import in_batches
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.streams import in_batches
 
 Pair = tuple[str, tuple[str, ...]]  # a candidate and its references
 Statistics = Float[np.ndarray, "pairs 23"]

@@ -3,11 +3,11 @@ import json
 import numpy as np
 import pytest
 
-from input_pipeline.errors import InputError
-from input_pipeline.records import Style
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import SourceConfig
-from input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.records import Style
+from flexrel_jax.input_pipeline.sources.base import SourceConfig
+from flexrel_jax.input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.datasets import write_coco, write_json
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from input_pipeline.errors import InputError
-from input_pipeline.images import open_image
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import SourceConfig
-from input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.formats.images import open_image
+from flexrel_jax.input_pipeline.sources.base import SourceConfig
+from flexrel_jax.input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.datasets import noise_image
 
 

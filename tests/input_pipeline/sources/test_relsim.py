@@ -1,10 +1,10 @@
 import hashlib
 import json
 
-from input_pipeline.records import Style
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import SourceConfig
-from input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.records import Style
+from flexrel_jax.input_pipeline.sources.base import SourceConfig
+from flexrel_jax.input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.datasets import noise_image
 
 

@@ -5,11 +5,11 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
-from input_pipeline.errors import InputError
-from input_pipeline.images import read_image_file
-from input_pipeline.skips import SkipReport
-from input_pipeline.sources.base import SourceConfig
-from input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.formats.images import read_image_file
+from flexrel_jax.input_pipeline.sources.base import SourceConfig
+from flexrel_jax.input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.datasets import write_coco
 
 

@@ -1,0 +1,83 @@
+"""Joins the processes of a multi-host job, and lets them agree."""
+
+import atexit
+import contextlib
+import json
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from flexrel_jax.distributed.environment import on_tpu_host
+from flexrel_jax.input_pipeline.support.errors import InputError
+
+
+@contextlib.contextmanager
+def joined(coordinator: str | None, process_count: int | None, process_id: int | None) -> Iterator[None]:
+    """Uses the flags if given, else a Slurm step or a TPU VM if this is one, else stays a single process."""
+    _connect(coordinator, process_count, process_id)
+    try:
+        yield
+    except Exception:
+        # JAX's own exit handler would wait five minutes for the other processes, which are waiting for this one.
+        if jax.process_count() > 1:
+            atexit.register(os._exit, 1)
+        raise
+
+
+def _connect(coordinator: str | None, process_count: int | None, process_id: int | None) -> None:
+    flags = (coordinator, process_count, process_id)
+    if any(flag is not None for flag in flags):
+        if coordinator is None or process_count is None or process_id is None or not 0 <= process_id < process_count:
+            raise InputError("Give --coordinator HOST:PORT, --num-processes N and --process-id 0..N-1 together.")
+        jax.distributed.initialize(coordinator, process_count, process_id, cluster_detection_method="deactivate")
+    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
+        jax.distributed.initialize(cluster_detection_method="slurm")
+    elif on_tpu_host():
+        jax.distributed.initialize()
+    if not is_lead():
+        logging.getLogger("flexrel_jax").setLevel(logging.WARNING)
+        logging.getLogger("flexrel_jax.input_pipeline").setLevel(logging.ERROR)
+    barrier("connected")  # CPU collectives give up if their first use finds the processes far apart
+
+
+def is_lead() -> bool:
+    """Whether this is the one process that writes logs and results."""
+    return jax.process_index() == 0
+
+
+def barrier(name: str) -> None:
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices(name)
+
+
+def gather(value: Any) -> list[Any]:
+    """Every process's JSON-serialisable value, in process order, on every process."""
+    if jax.process_count() == 1:
+        return [value]
+    payload = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    sizes = multihost_utils.process_allgather(np.int32(len(payload)))
+    padded = multihost_utils.process_allgather(np.pad(payload, (0, sizes.max() - len(payload))))
+    return [json.loads(row[:size].tobytes()) for row, size in zip(padded, sizes, strict=True)]
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[Callable[[int], bool]]:
+    """Gives a function to call once a step. After SIGTERM on any process, it is true at the same step on all."""
+    if jax.distributed.is_initialized():  # its preemption service owns the signal
+        yield multihost_utils.reached_preemption_sync_point
+    elif threading.current_thread() is not threading.main_thread():
+        yield lambda step: False
+    else:
+        received: list[int] = []
+        previous = signal.signal(signal.SIGTERM, lambda number, frame: received.append(number))
+        try:
+            yield lambda step: bool(received)
+        finally:
+            signal.signal(signal.SIGTERM, previous)

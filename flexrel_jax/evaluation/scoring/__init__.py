@@ -1,0 +1,1 @@
+"""Scoring files of predictions, which needs no model."""

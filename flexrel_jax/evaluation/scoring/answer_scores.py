@@ -1,0 +1,32 @@
+"""Scores answers to questions, by each benchmark's own metric."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from flexrel_jax.evaluation.metrics.bootstrap import Estimates, mean_estimates
+from flexrel_jax.evaluation.metrics.vqa import stem, vqa_accuracy
+from flexrel_jax.input_pipeline.sources.questions import Question
+
+
+def question_scores(
+    questions: Sequence[Question], answers: Mapping[str, str], exact_match: bool, always_stem: bool = False
+) -> Float[np.ndarray, " questions"]:
+    """A question with no answer scores 0."""
+
+    def score(question: Question) -> float:
+        if (answer := answers.get(question.question_id)) is None:
+            return 0.0
+        if exact_match:
+            return float(answer == question.answers[0])
+        if always_stem or question.stemmed:
+            return vqa_accuracy(stem(answer), [stem(text) for text in question.answers])
+        return vqa_accuracy(answer, question.answers)
+
+    return np.array([score(question) for question in questions])
+
+
+def mean_by_image(questions: Sequence[Question], scores: Mapping[str, Float[np.ndarray, " questions"]]) -> Estimates:
+    images = np.unique([question.image_id or question.question_id for question in questions], return_inverse=True)[1]
+    return mean_estimates({name: np.bincount(images, own) for name, own in scores.items()}, np.bincount(images))

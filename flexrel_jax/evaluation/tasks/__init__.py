@@ -1,0 +1,1 @@
+"""The tasks that `flexrel eval` can run, one to a file."""

@@ -1,0 +1,1 @@
+"""Drawing results for people to look at."""

@@ -1,0 +1,34 @@
+"""A stand-in for MiniLM that needs no download."""
+
+import functools
+import zlib
+
+import flax.linen as nn
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from flexrel_jax.models.layers import embedding
+from flexrel_jax.pretrained.text_embedder import TextEmbedder, pool_words
+
+STAND_IN = "hashed_words_stand_in"
+
+
+class HashedWords(nn.Module):
+    """A stand-in for MiniLM that needs no download: the sum of a fixed random vector for each word."""
+
+    width: int
+    buckets: int = 2048
+
+    @nn.compact
+    def __call__(self, ids: Int[Array, "batch tokens"]) -> Float[Array, "batch width"]:
+        return pool_words(embedding("tokens", self.buckets, self.width, "vocab", "float32")(ids), ids)
+
+
+def _hash_words(text: str, buckets: int) -> list[int]:
+    return [1 + zlib.crc32(word.encode(errors="ignore")) % (buckets - 1) for word in text.lower().split()]
+
+
+def load_hashed_words(module: HashedWords) -> TextEmbedder:
+    # RandomState's stream is frozen across NumPy versions, so a resumed run keeps its targets.
+    table = np.random.RandomState(0).standard_normal((module.buckets, module.width)).astype(np.float32)
+    return TextEmbedder(module, {"tokens/embedding": table}, functools.partial(_hash_words, buckets=module.buckets))

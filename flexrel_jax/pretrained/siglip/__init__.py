@@ -1,0 +1,1 @@
+"""SigLIP, whose image tower is FlexRel's encoder."""

@@ -1,1 +1,0 @@
-"""Configs, devices, processes and what a run stores."""

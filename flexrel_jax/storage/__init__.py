@@ -1,0 +1,1 @@
+"""What FlexRel keeps on disk about a model."""

@@ -1,0 +1,1 @@
+"""General helpers that every layer may use."""

@@ -1,0 +1,106 @@
+"""Reading and writing files, local or on `gs://`, with errors that name them."""
+
+import json
+import os
+import uuid
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import pydantic
+from etils import epath
+
+from flexrel_jax.input_pipeline.support.errors import InputError, first_problem
+
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+
+
+def is_remote(path: PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+def as_path(path: PathLike) -> epath.Path:
+    """An absolute path with `~` expanded; Orbax takes no other kind."""
+    return epath.Path(path) if is_remote(path) else epath.Path(path).expanduser().resolve()
+
+
+def existing_folder(path: PathLike, what: str) -> epath.Path:
+    folder = as_path(path)
+    if not folder.is_dir():
+        raise InputError(f"{folder}: the {what} {'is not a folder' if folder.exists() else 'does not exist'}.")
+    return folder
+
+
+def resolve_image(name: str, folder: epath.Path) -> str:
+    """Where an image that a file names is. Files written on Windows use backslashes."""
+    name = name.replace("\\", "/")
+    return name if is_remote(name) else os.path.join(folder, os.path.expanduser(name))  # noqa: PTH111, PTH118
+
+
+def read_bytes(path: epath.Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror or type(error).__name__}.") from error
+
+
+def read_json(path: epath.Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    try:
+        return json.loads(read_bytes(path), object_hook=object_hook)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON: {error}.") from error
+
+
+def read_json_as(
+    path: epath.Path, schema: type[T], layout: str, object_hook: Callable[[dict[str, Any]], Any] | None = None
+) -> T:
+    try:
+        return pydantic.TypeAdapter(schema).validate_python(read_json(path, object_hook))
+    except pydantic.ValidationError as error:
+        raise InputError(f"{path}: not in {layout}: {first_problem(error)}.") from error
+
+
+def read_versioned_json(path: epath.Path, newest_version: int) -> dict[str, Any]:
+    """Reads a file that FlexRel wrote, unless a later FlexRel did."""
+    content = read_json(path)
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path}: has no format_version, so FlexRel did not write it.")
+    if version > newest_version:
+        raise InputError(
+            f"{path}: has format version {version}, and this FlexRel reads up to {newest_version}. Upgrade it."
+        )
+    return content
+
+
+def write_atomically(path: epath.Path, content: bytes) -> None:
+    """Readers see the old file or the whole new one, even if this process is killed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if is_remote(path):  # an object appears only once its upload is complete
+        path.write_bytes(content)
+        return
+    partial = path.with_name(f".partial-{uuid.uuid4().hex}")
+    partial.write_bytes(content)
+    partial.replace(path)
+
+
+def write_json(path: epath.Path, value: Any, indent: int | None = 2) -> None:
+    write_atomically(path, (json.dumps(value, indent=indent) + "\n").encode())
+
+
+def cache_root(configured: str = "") -> epath.Path:
+    """Where results that can be computed again are kept."""
+    default = as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "flexrel"
+    return as_path(configured or os.environ.get("FLEXREL_CACHE") or default)
+
+
+def claim_folder(marker: epath.Path, version: int, settings: dict[str, Any]) -> None:
+    """Records how a resumable output is being made, and refuses to add to one that was made otherwise."""
+    if not marker.exists():
+        write_json(marker, {"format_version": version, **settings})
+    stored = read_versioned_json(marker, version)
+    for key, value in settings.items():
+        if stored.get(key) != value:
+            raise InputError(f"{marker.parent}: was made with {key}={stored.get(key)}, not {value}. Use a new folder.")
