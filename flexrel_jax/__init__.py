@@ -7,24 +7,57 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Caption", "InputError", "Model", "base_config", "load", "load_config", "model_settings", "parse_options"]
 
 if TYPE_CHECKING:
-    from flexrel_jax.api import Caption, Model, load
+    from flexrel_jax.api import Model, load
     from flexrel_jax.config.loading import base_config, load_config, parse_options
+    from flexrel_jax.inference.captions import Caption
+    from flexrel_jax.input_pipeline.records import Record, Style
+    from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
     from flexrel_jax.input_pipeline.support.errors import InputError
+    from flexrel_jax.input_pipeline.support.skips import SkipReport
     from flexrel_jax.storage.saved_models import model_settings
+    from flexrel_jax.training.losses import LossInputs
 
-# Imported on first use, so that `flexrel --help` does not wait for JAX.
+__all__ = [
+    "Caption",
+    "InputError",
+    "LossInputs",
+    "Model",
+    "Record",
+    "SkipReport",
+    "Source",
+    "SourceConfig",
+    "Style",
+    "base_config",
+    "load",
+    "load_config",
+    "model_settings",
+    "parse_options",
+]
+
+# Each name is imported on first use, so that `flexrel --help` does not wait for JAX.
 _HOMES = {
-    **dict.fromkeys(("Caption", "Model", "load"), "flexrel_jax.api"),
-    **dict.fromkeys(("base_config", "load_config", "parse_options"), "flexrel_jax.config.loading"),
-    "model_settings": "flexrel_jax.storage.saved_models",
-    "InputError": "flexrel_jax.input_pipeline.support.errors",
+    "load": "api",
+    "Model": "api",
+    "Caption": "inference.captions",
+    "InputError": "input_pipeline.support.errors",
+    # For config files.
+    "base_config": "config.loading",
+    "load_config": "config.loading",
+    "parse_options": "config.loading",
+    "model_settings": "storage.saved_models",
+    # For a reader, a task or a loss of one's own.
+    "Record": "input_pipeline.records",
+    "Style": "input_pipeline.records",
+    "Source": "input_pipeline.sources.base",
+    "SourceConfig": "input_pipeline.sources.base",
+    "SkipReport": "input_pipeline.support.skips",
+    "LossInputs": "training.losses",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -21,6 +21,7 @@ from PIL import Image
 from flexrel_jax.defaults import ATTRIBUTE_PREFIXES, DESCRIBE_LENGTHS, DETECTOR
 from flexrel_jax.distributed import mesh as meshes
 from flexrel_jax.distributed.environment import avoid_cloud_look_ups
+from flexrel_jax.inference.captions import Caption
 from flexrel_jax.inference.inputs import ImageLike, as_boxes, as_image, is_many
 from flexrel_jax.inference.predictor import Predictor
 from flexrel_jax.inference.prompts import Prompt, Sampling
@@ -46,14 +47,6 @@ Images = ImageLike | Sequence[ImageLike]
 _SCENES_KEPT = 24
 _SAME_OBJECT_IOU = 0.2  # for two boxes with the same longest caption
 _MIN_SHARE_OF_BEST_PROPOSAL = 0.15
-
-
-@dataclasses.dataclass(frozen=True)
-class Caption:
-    box: tuple[float, ...]  # x0, y0, x1, y1 in pixels
-    length: int  # the number of words asked for, or chosen by the model
-    caption: str
-    score: float  # the geometric mean of its tokens' probabilities
 
 
 @dataclasses.dataclass(frozen=True)

@@ -117,7 +117,7 @@ class Packer:
                     *segment[2:],
                     vocabulary.END,
                 ]
-                row.words_left.reshape(-1)[span] = count_down(segment, self.tokenizer.starts_word)
+                row.words_left.reshape(-1)[span] = count_down(segment, self.tokenizer.kinds.starts_word)
             start += len(segment) if self.layout.packed else self.layout.max_region_tokens
         return row
 

@@ -34,7 +34,7 @@ class Predictor:
         self.mesh, self.tokenizer = meshes.local_mesh(), saved.tokenizer
         self.model = FlexRel(saved.config, meshes.compute_for(dataclasses.replace(compute, remat="none"), self.mesh))
         self._variables = jax.device_put(variables(saved.weights), meshes.replicated(self.mesh))
-        kinds = (saved.tokenizer.is_text, saved.tokenizer.starts_word, saved.tokenizer.is_bare_space)
+        kinds = saved.tokenizer.kinds
         self._kinds = decoding.TokenKinds(*(jnp.pad(kind, (0, saved.config.vocab_size - len(kind))) for kind in kinds))
 
     def scene(self, images: np.ndarray) -> Scene:
@@ -75,7 +75,9 @@ class Predictor:
         parts: list[list[np.ndarray]] = [[] for _ in boxes]
         for indices, segments in encode_texts(texts, self.tokenizer, _MAX_SEQUENCES):
             columns += indices
-            words_left = np.array([count_down(segment, self.tokenizer.starts_word) for segment in segments.tolist()])
+            words_left = np.array(
+                [count_down(segment, self.tokenizer.kinds.starts_word) for segment in segments.tolist()]
+            )
             scores = self._for_each_box(_log_likelihood, scene, boxes, style, len(indices), (segments, words_left))
             for part, image in zip(parts, scores, strict=True):
                 part.append(np.reshape(image, (-1, len(indices))))

@@ -5,6 +5,7 @@ import functools
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import as_path, read_json_as, read_versioned_json
 from flexrel_jax.input_pipeline.tokenizer import Tokenizer
@@ -61,7 +62,7 @@ def read_facts(model: str) -> ModelFacts:
 
 def read_tokenizer(model: str) -> Tokenizer:
     read_facts(model)
-    return Tokenizer.read(model_file(model, TOKENIZER_FILE))
+    return SentencePieceTokenizer.read(model_file(model, TOKENIZER_FILE))
 
 
 def read_model(model: str, step: int | None = None) -> SavedModel:

@@ -9,6 +9,7 @@ from typing import Any
 import flexrel_jax
 from flexrel_jax.config.loading import parse_config
 from flexrel_jax.config.schema import Config
+from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import (
     PathLike,
@@ -80,4 +81,4 @@ class Workdir:
         if step not in steps:
             raise InputError(f"{self.path}: has no checkpoint of step {step}, only of {', '.join(map(str, steps))}.")
         weights = checkpoints.read_weights(self.checkpoints, step)
-        return SavedModel(facts, weights, Tokenizer.read(self.tokenizer), step)
+        return SavedModel(facts, weights, SentencePieceTokenizer.read(self.tokenizer), step)

@@ -13,6 +13,7 @@ from flexrel_jax.input_pipeline.order import DataOrder
 from flexrel_jax.input_pipeline.packing import Packer
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.rows import TrainingRows
+from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
 from flexrel_jax.input_pipeline.sources.catalogue import open_source
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import as_path
@@ -77,15 +78,15 @@ class TrainingData:
         config = self._config
         if config.tokenizer:
             is_file = config.tokenizer.endswith(".model")
-            tokenizer = Tokenizer.read(
+            tokenizer = SentencePieceTokenizer.read(
                 as_path(config.tokenizer) if is_file else model_file(config.tokenizer, "spiece.model")
             )
         elif workdir.latest_step():
-            tokenizer = Tokenizer.read(workdir.tokenizer)
+            tokenizer = SentencePieceTokenizer.read(workdir.tokenizer)
         elif config.init_from:
             tokenizer = read_tokenizer(config.init_from)
         else:
-            tokenizer = Tokenizer.train(list(self._sample_texts()), config.model.vocab_size)
+            tokenizer = SentencePieceTokenizer.train(list(self._sample_texts()), config.model.vocab_size)
             logger.info("Trained a tokenizer of %s tokens", f"{tokenizer.size:,}")
         if tokenizer.size > config.model.vocab_size:
             raise InputError(

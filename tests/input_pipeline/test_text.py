@@ -10,7 +10,7 @@ from tests.support.models import tokenizer
 def test_any_text_round_trips_and_its_word_count_is_true(text):
     pieces, words = tokenizer().encode(text)
     assert tokenizer().decode(pieces) == canonical(text)
-    assert words == count_words(tokenizer().decode(pieces)) == tokenizer().starts_word[pieces].sum()
+    assert words == count_words(tokenizer().decode(pieces)) == tokenizer().kinds.starts_word[pieces].sum()
 
 
 @pytest.mark.parametrize(

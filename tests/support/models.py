@@ -8,10 +8,10 @@ import numpy as np
 
 from flexrel_jax.input_pipeline.formats.images import load_pixels
 from flexrel_jax.input_pipeline.packing import Packer, RowLayout
+from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
 from flexrel_jax.input_pipeline.sources.base import SourceConfig
 from flexrel_jax.input_pipeline.sources.scenes import DrawnScenes
 from flexrel_jax.input_pipeline.support.skips import SkipReport
-from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 from flexrel_jax.models.config import FLOAT32, EncoderConfig, ModelConfig, TowerSize
 from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.weights import init_weights
@@ -27,7 +27,7 @@ EMBEDDER = load_text_embedder(STAND_IN, CONFIG.embedding_size, FLOAT32)
 
 @functools.cache
 def tokenizer():
-    return Tokenizer.train([text for record in SCENES for text in record.texts], CONFIG.vocab_size)
+    return SentencePieceTokenizer.train([text for record in SCENES for text in record.texts], CONFIG.vocab_size)
 
 
 @functools.cache
