@@ -10,13 +10,14 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from flexrel_jax.api import Model, load
-    from flexrel_jax.config.loading import base_config, load_config, parse_options
+    from flexrel_jax.config.file_options import parse_options
+    from flexrel_jax.config.loading import base_config, load_config
     from flexrel_jax.inference.captions import Caption
     from flexrel_jax.input_pipeline.records import Record, Style
     from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
     from flexrel_jax.input_pipeline.support.errors import InputError
     from flexrel_jax.input_pipeline.support.skips import SkipReport
-    from flexrel_jax.storage.saved_models import model_settings
+    from flexrel_jax.storage.any_model import model_settings
     from flexrel_jax.training.losses import LossInputs
 
 __all__ = [
@@ -45,8 +46,8 @@ _HOMES = {
     # For config files.
     "base_config": "config.loading",
     "load_config": "config.loading",
-    "parse_options": "config.loading",
-    "model_settings": "storage.saved_models",
+    "parse_options": "config.file_options",
+    "model_settings": "storage.any_model",
     # For a reader, a task or a loss of one's own.
     "Record": "input_pipeline.records",
     "Style": "input_pipeline.records",

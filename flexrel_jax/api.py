@@ -37,7 +37,8 @@ from flexrel_jax.models.flexrel import Scene
 from flexrel_jax.pretrained.owl.detector import Detector
 from flexrel_jax.pretrained.text_embedder import TextEmbedder
 from flexrel_jax.pretrained.text_models import load_text_embedder
-from flexrel_jax.storage.saved_models import SavedModel, read_model
+from flexrel_jax.storage.any_model import read_model
+from flexrel_jax.storage.saved_models import SavedModel
 
 logger = logging.getLogger(__name__)
 

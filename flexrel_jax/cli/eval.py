@@ -35,7 +35,7 @@ def _evaluate(config: "Config", args: argparse.Namespace) -> None:
     from flexrel_jax.distributed import processes
     from flexrel_jax.evaluation.evaluator import Evaluator
     from flexrel_jax.input_pipeline.support.files import as_path
-    from flexrel_jax.storage.saved_models import read_model
+    from flexrel_jax.storage.any_model import read_model
     from flexrel_jax.storage.workdir import Workdir
 
     saved = read_model(args.model, args.step) if args.model else Workdir(args.workdir).read_model(args.step)

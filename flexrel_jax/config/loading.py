@@ -1,177 +1,117 @@
-"""Loads an ml_collections config file by path or name, applies overrides, and checks the result."""
+"""Finds and runs an ml_collections config file, given by its path or by a bundled config's name."""
 
-import ast
 import contextlib
 import dataclasses
 import pathlib
-import re
 import runpy
 import traceback
-import types
-import typing
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
-import pydantic
 from ml_collections import ConfigDict
 
-import flexrel_jax
+from flexrel_jax.config.keys import flatten_keys
+from flexrel_jax.config.overrides import apply_override
 from flexrel_jax.config.schema import Config
+from flexrel_jax.config.validation import parse_config
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.import_paths import make_importable
 
-T = TypeVar("T")
-
-_PACKAGE = pathlib.Path(flexrel_jax.__file__).parent
+_PACKAGE = pathlib.Path(__file__).parents[1]
 
 
 def base_config() -> ConfigDict:
-    """Every field at its default: what a config file's `get_config` starts from."""
+    """Returns every field at its default, which is what a config file's `get_config` starts from."""
     return ConfigDict(dataclasses.asdict(Config()), type_safe=False)
 
 
 def load_config(spec: str) -> ConfigDict:
-    """What another config file gives, to build on. `spec` is as for `--config`."""
+    """Returns the values of another config file, to build on. `spec` is as for `--config`."""
     return ConfigFile(spec).values()
 
 
-def parse_options(text: str | None, **defaults: Any) -> types.SimpleNamespace:
-    """Reads the "k=v,k=v" after the colon of `--config`. Each value takes the type of its default."""
-    options = dict(defaults)
-    # A path may hold commas, so one ends an option only before "name=" or a known name that stands alone.
-    boundary = rf",(?=\s*[\w.]+=|\s*(?:{'|'.join(defaults)})\s*(?:,|$))"
-    for option in re.split(boundary, text) if text else ():
-        name, has_value, value = option.strip().partition("=")
-        if name not in defaults:
-            hint = f"To set a config field, pass --config.{name}={value or 'VALUE'}"
-            raise InputError(f"{unknown_name('config option', name, defaults)} {hint}")
-        try:
-            options[name] = pydantic.TypeAdapter(type(defaults[name])).validate_python(value if has_value else True)
-        except pydantic.ValidationError as error:
-            raise InputError(f"Config option {option}: {error.errors()[0]['msg']}.") from error
-    return types.SimpleNamespace(**options)
-
-
 class ConfigFile:
-    """`PATH[:OPTIONS]`, or the name of a config that comes with FlexRel in place of the path."""
+    """A config file that has been run, so that its `get_config` and `sweep` can be called.
+
+    The folder of a user's file becomes importable, so the config can name a reader, task or loss that lies there.
+    """
 
     def __init__(self, spec: str) -> None:
+        """`spec` is `PATH[:OPTIONS]`. The name of a config that comes with FlexRel may replace the path."""
         name, _, self.options = spec.partition(":")
-        self.path = _find(name)
-        with self._naming_the_line():
-            self._names = runpy.run_path(str(self.path))
+        self.path = _find_file(name)
+        folder = self.path.absolute().parent
+        if folder.resolve() != _bundled_folder().resolve():
+            make_importable(folder)
+        with self._errors_naming_the_line():
+            self._globals = runpy.run_path(str(self.path))
 
     def values(self) -> ConfigDict:
+        """Returns what the file's `get_config` gives, unchecked."""
         get_config = self._function("get_config")
-        with self._naming_the_line():
+        with self._errors_naming_the_line():
             values = get_config(self.options) if self.options else get_config()
         if not isinstance(values, ConfigDict):
             raise InputError(f"{self.path}: get_config must return a ConfigDict, such as flexrel_jax.base_config().")
         return values
 
     def load(self, overrides: Mapping[str, Any]) -> Config:
-        """Override values are as typed on a command line, or already parsed."""
-        with (values := self.values()).unlocked():
+        """Returns the checked config.
+
+        Args:
+            overrides: New values by dotted key. A value is as typed on a command line, or already parsed.
+        """
+        values = self.values()
+        with values.unlocked():
             for key, value in overrides.items():
-                _override(values, key, value)
-        return parse_config(Config, values.to_dict(), str(self.path))
+                apply_override(values, key, value)
+        return parse_config(values.to_dict(), str(self.path))
 
     def sweep(self) -> list[dict[str, Any]]:
-        """The overrides of each run that the file's `sweep(add)` adds."""
+        """Returns the overrides of each run that the file's `sweep(add)` adds."""
         runs: list[dict[str, Any]] = []
+
+        def add(**overrides: Any) -> None:
+            runs.append(flatten_keys(overrides))
+
         sweep = self._function("sweep")
-        with self._naming_the_line():
-            sweep(lambda **overrides: runs.append(flatten_keys(overrides)))
+        with self._errors_naming_the_line():
+            sweep(add)
         return runs
 
-    def _function(self, name: str) -> Any:
-        if name not in self._names:
+    def _function(self, name: str) -> Callable[..., Any]:
+        if name not in self._globals:
             raise InputError(f"{self.path}: defines no {name}().")
-        return self._names[name]
+        return self._globals[name]
 
     @contextlib.contextmanager
-    def _naming_the_line(self) -> Iterator[None]:
+    def _errors_naming_the_line(self) -> Iterator[None]:
+        """Turns an exception in the file's code into a message that names the file's last line to have run."""
         try:
             yield
         except InputError:
             raise
         except Exception as error:
-            lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(self.path)]
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno for frame in frames if frame.filename == str(self.path)]
             place = f"{self.path}, line {lines[-1]}" if lines else self.path
-            raise InputError(f"{place}: {type(error).__name__}: {' '.join(str(error).split())}") from error
+            reason = " ".join(str(error).split())
+            raise InputError(f"{place}: {type(error).__name__}: {reason}") from error
 
 
-def _find(name: str) -> pathlib.Path:
+def _bundled_folder() -> pathlib.Path:
+    """A wheel has the bundled configs inside the package, and a checkout has them beside it."""
+    in_wheel = _PACKAGE / "bundled_configs"
+    return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / "configs"
+
+
+def _find_file(name: str) -> pathlib.Path:
     path = pathlib.Path(name).expanduser()
     if path.is_file():
         return path
     if path.parent != pathlib.Path():
         raise InputError(f"{path}: the config file does not exist.")
-    folder = _PACKAGE / "bundled_configs"  # in a wheel; a checkout has them beside the package
-    bundled = {file.stem: file for file in (folder if folder.is_dir() else _PACKAGE.parent / "configs").glob("*.py")}
+    bundled = {file.stem: file for file in _bundled_folder().glob("*.py")}
     if path.stem not in bundled:
         raise unknown_name("config", name, bundled)
     return bundled[path.stem]
-
-
-def flatten_keys(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested dicts as one with dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= flatten_keys(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-    return flat
-
-
-def _field_type(schema: Any, key: str) -> Any:
-    parts = key.split(".")
-    for depth, part in enumerate(parts):
-        if typing.get_origin(schema) is dict:
-            schema = typing.get_args(schema)[1]
-            continue
-        fields = typing.get_type_hints(schema) if dataclasses.is_dataclass(schema) else {}
-        if part not in fields:
-            parent = "".join(f"{name}." for name in parts[:depth])
-            raise _unknown_key(key, parent + part, [parent + name for name in fields])
-        schema = fields[part]
-    return schema
-
-
-def _unknown_key(key: str, wrong_part: str, siblings: list[str]) -> InputError:
-    """Also finds a field that was looked for in the wrong section, such as `learning_rate`."""
-    leaf = key.rpartition(".")[2]
-    moved = [known for known in flatten_keys(dataclasses.asdict(Config())) if known.rpartition(".")[2] == leaf]
-    if len(moved) == 1:
-        return InputError(f"Unknown config key '{key}'. Did you mean '{moved[0]}'?")
-    return unknown_name("config key", wrong_part, siblings)
-
-
-def _override(values: ConfigDict, key: str, value: Any) -> None:
-    field_type = _field_type(Config, key)
-    if isinstance(value, str) and field_type is not str:
-        with contextlib.suppress(ValueError, SyntaxError):
-            value = ast.literal_eval(value)
-        if isinstance(value, str) and typing.get_origin(field_type) is tuple:
-            value = [item.strip() for item in value.strip("[]()").split(",") if item.strip()]
-        elif isinstance(value, int | float) and typing.get_origin(field_type) is tuple:
-            value = [value]
-    *parents, leaf = key.split(".")
-    for parent in parents:
-        if parent not in values:
-            values[parent] = ConfigDict()
-        values = values[parent]
-    with values.ignore_type():
-        values[leaf] = value
-
-
-def parse_config(schema: type[T], values: Mapping[str, Any], origin: str) -> T:
-    for key in flatten_keys(values):
-        _field_type(schema, key)
-    try:
-        return pydantic.TypeAdapter(schema).validate_python(values)
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        reason = first["msg"].removeprefix("Value error, ")
-        given = "" if isinstance(first["input"], Mapping) else f"={first['input']!r}"
-        raise InputError(
-            f"{origin}: {key}{given}{': ' if key else ''}{reason}{'' if reason.endswith('?') else '.'}"
-        ) from error

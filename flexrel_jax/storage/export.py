@@ -1,15 +1,10 @@
-"""Writes a run's model as a self-contained folder."""
+"""Exports a run's model as a self-contained folder, with a model card that gives its data and scores."""
 
-import dataclasses
-from typing import Any
-
-import numpy as np
-import safetensors.numpy
 from etils import epath
 
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import read_json, write_atomically, write_json
-from flexrel_jax.storage import saved_models
+from flexrel_jax.input_pipeline.support.files import read_json
+from flexrel_jax.storage.export_format import CARD_FILE, CONFIG_FILE, write_export
 from flexrel_jax.storage.saved_models import SavedModel
 from flexrel_jax.storage.workdir import Workdir
 
@@ -39,32 +34,39 @@ model.caption("photo.jpg", boxes=[40, 30, 200, 180], length=[1, 4, 8])
 """
 
 
-def _scores(workdir: Workdir, saved: SavedModel) -> str:
-    path = workdir.evaluation / "details.json"
-    details: dict[str, Any] = read_json(path) if path.exists() else {}
-    if details.get("model", {}).get("fingerprint") != saved.fingerprint:
-        return "This checkpoint has not been evaluated."
-    supervised = " Supervised: the model was trained on this dataset's class labels." * details["supervised"]
-    rows = [
-        f"| {name} | {task['images']:,} | {metric} | {score['value']:.3f} | {score['low']:.3f} to {score['high']:.3f} |"
-        for name, task in details["tasks"].items()
-        for metric, score in task["scores"].items()
-    ]
-    head = ["| Task | Images | Metric | Score | 95% interval |", "|---|---|---|---|---|"]
-    return "\n".join([f"On the `{details['split']}` split.{supervised}", "", *head, *rows])
-
-
 def export(workdir: Workdir, folder: epath.Path, step: int | None = None) -> SavedModel:
-    if (folder / saved_models.CONFIG_FILE).exists() or (folder / "README.md").exists() or folder == workdir.path:
+    """Writes the checkpoint of `step`, or else the latest, to a new folder, and returns the model."""
+    if (folder / CONFIG_FILE).exists() or (folder / CARD_FILE).exists() or folder == workdir.path:
         raise InputError(f"{folder}: already holds a model or a README. Choose a new folder.")
     saved = workdir.read_model(step)
-    weights = {name: np.asarray(weight, order="C") for name, weight in saved.weights.items()}
-    write_atomically(folder / saved_models.WEIGHTS_FILE, safetensors.numpy.save(weights))
-    write_atomically(folder / saved_models.TOKENIZER_FILE, saved.tokenizer.model)
-    data = ", ".join(f"{name} ({own['images']:,} images)" for name, own in workdir.read_description()["data"].items())
-    size, scores = sum(weight.size for weight in weights.values()), _scores(workdir, saved)
-    card = _CARD.format(weights=size, config=saved.config, step=saved.step, data=data, scores=scores)
-    write_atomically(folder / "README.md", card.encode())
-    about = {"format_version": saved_models.EXPORT_VERSION, "step": saved.step, **dataclasses.asdict(saved.facts)}
-    write_json(folder / saved_models.CONFIG_FILE, about)  # last: a folder that has it is whole
+    write_export(folder, saved, _model_card(workdir, saved))
     return saved
+
+
+def _model_card(workdir: Workdir, saved: SavedModel) -> str:
+    sources = workdir.read_description()["data"]
+    return _CARD.format(
+        weights=sum(weight.size for weight in saved.weights.values()),
+        config=saved.config,
+        step=saved.step,
+        data=", ".join(f"{name} ({source['images']:,} images)" for name, source in sources.items()),
+        scores=_scores_section(workdir, saved),
+    )
+
+
+def _scores_section(workdir: Workdir, saved: SavedModel) -> str:
+    """Tabulates the run's last evaluation in Markdown, if it was of this very checkpoint."""
+    path = workdir.evaluation / "details.json"
+    details = read_json(path) if path.exists() else {}
+    if details.get("model", {}).get("fingerprint") != saved.fingerprint:
+        return "This checkpoint has not been evaluated."
+
+    introduction = f"On the `{details['split']}` split."
+    if details["supervised"]:
+        introduction += " Supervised: the model was trained on this dataset's class labels."
+    lines = [introduction, "", "| Task | Images | Metric | Score | 95% interval |", "|---|---|---|---|---|"]
+    for name, task in details["tasks"].items():
+        for metric, score in task["scores"].items():
+            interval = f"{score['low']:.3f} to {score['high']:.3f}"
+            lines.append(f"| {name} | {task['images']:,} | {metric} | {score['value']:.3f} | {interval} |")
+    return "\n".join(lines)

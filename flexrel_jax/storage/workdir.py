@@ -1,14 +1,12 @@
 """What a run stores, and where. docs/formats.md describes the files."""
 
-import dataclasses
 import importlib.metadata
-import json
 import platform
 from typing import Any
 
-import flexrel_jax
-from flexrel_jax.config.loading import parse_config
+from flexrel_jax import __version__
 from flexrel_jax.config.schema import Config
+from flexrel_jax.config.validation import as_stored, parse_config
 from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import (
@@ -20,22 +18,19 @@ from flexrel_jax.input_pipeline.support.files import (
 )
 from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 from flexrel_jax.storage import checkpoints
-from flexrel_jax.storage.saved_models import TOKENIZER_FILE, ModelFacts, SavedModel
+from flexrel_jax.storage.saved_models import RUN_FILE, TOKENIZER_FILE, ModelFacts, SavedModel
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow", "sentencepiece")
 
 
-def as_stored(config: Config) -> dict[str, Any]:
-    """The config as it reads back from JSON."""
-    return json.loads(json.dumps(dataclasses.asdict(config)))
-
-
 class Workdir:
+    """The folder of one run, local or in a bucket. It need not exist yet."""
+
     def __init__(self, path: PathLike) -> None:
         self.path = as_path(path)
         self.checkpoints = self.path / "checkpoints"
-        self.description = self.path / "run.json"
+        self.description = self.path / RUN_FILE
         self.tokenizer = self.path / TOKENIZER_FILE
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
@@ -43,42 +38,61 @@ class Workdir:
         self.evaluation = self.path / "eval"
 
     def latest_step(self) -> int:
-        """0 if there is no checkpoint."""
+        """Returns the step of the latest whole checkpoint, or 0 if there is none."""
         return max(checkpoints.saved_steps(self.checkpoints), default=0)
 
     def write_description(self, config: Config, tokenizer: Tokenizer, data: dict[str, Any], facts: ModelFacts) -> None:
-        versions = {"flexrel": flexrel_jax.__version__, "python": platform.python_version()}
-        versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
+        """Stores what is needed, besides a checkpoint, to load the model and to check a resume.
+
+        Args:
+            config: The run's config.
+            tokenizer: The run's tokenizer, which gets a file of its own.
+            data: Each training source's size, fingerprint and weight, by its name.
+            facts: What the model learns from.
+        """
         write_atomically(self.tokenizer, tokenizer.model)
         description = {
+            "format_version": FORMAT_VERSION,
             "config": as_stored(config),
             "tokenizer": tokenizer.fingerprint,
             "data": data,
             "labels": facts.labels,
             "text_model": facts.text_model,
-            "versions": versions,
+            "versions": _versions(),
         }
-        write_json(self.description, {"format_version": FORMAT_VERSION, **description})
+        write_json(self.description, description)
 
     def read_description(self) -> dict[str, Any]:
-        if not self.description.exists():
-            reason = "has no run.json, so it is not a FlexRel run" if self.path.exists() else "does not exist"
-            raise InputError(f"{self.path}: {reason}.")
-        return read_versioned_json(self.description, FORMAT_VERSION)
+        if self.description.exists():
+            return read_versioned_json(self.description, FORMAT_VERSION)
+        if self.path.exists():
+            raise InputError(f"{self.path}: has no {RUN_FILE}, so it is not a FlexRel run.")
+        raise InputError(f"{self.path}: does not exist.")
 
     def read_config(self) -> Config:
-        return parse_config(Config, self.read_description()["config"], str(self.description))
+        return parse_config(self.read_description()["config"], str(self.description))
 
     def read_facts(self) -> ModelFacts:
         description = self.read_description()
         return ModelFacts(self.read_config().model, description["text_model"], tuple(description["labels"]))
 
+    def read_tokenizer(self) -> Tokenizer:
+        return SentencePieceTokenizer.read(self.tokenizer)
+
     def read_model(self, step: int | None = None) -> SavedModel:
-        facts, steps = self.read_facts(), checkpoints.saved_steps(self.checkpoints)
+        """Reads the model at a checkpoint's step, or else at the latest."""
+        facts = self.read_facts()
+        steps = checkpoints.saved_steps(self.checkpoints)
         if not steps:
             raise InputError(f"{self.path}: has no checkpoint yet.")
-        step = steps[-1] if step is None else step
+        if step is None:
+            step = steps[-1]
         if step not in steps:
             raise InputError(f"{self.path}: has no checkpoint of step {step}, only of {', '.join(map(str, steps))}.")
         weights = checkpoints.read_weights(self.checkpoints, step)
-        return SavedModel(facts, weights, SentencePieceTokenizer.read(self.tokenizer), step)
+        return SavedModel(facts, weights, self.read_tokenizer(), step)
+
+
+def _versions() -> dict[str, str]:
+    libraries = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    return {"flexrel": __version__, "python": platform.python_version(), **libraries}

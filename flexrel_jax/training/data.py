@@ -22,7 +22,8 @@ from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 from flexrel_jax.pretrained.hub import model_file
 from flexrel_jax.pretrained.text_embedder import TextEmbedder
-from flexrel_jax.storage.saved_models import ModelFacts, read_facts, read_tokenizer
+from flexrel_jax.storage.any_model import read_facts, read_tokenizer
+from flexrel_jax.storage.saved_models import ModelFacts
 from flexrel_jax.storage.workdir import Workdir
 
 logger = logging.getLogger(__name__)

@@ -4,14 +4,15 @@ import dataclasses
 import logging
 from typing import Any
 
-from flexrel_jax.config.loading import flatten_keys
+from flexrel_jax.config.keys import flatten_keys
 from flexrel_jax.config.schema import Config
+from flexrel_jax.config.validation import as_stored
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 from flexrel_jax.models.weights import Weights, check_weights
 from flexrel_jax.pretrained.siglip.conversion import POSITIONS, load_siglip, resample_positions
-from flexrel_jax.storage.saved_models import read_model
-from flexrel_jax.storage.workdir import Workdir, as_stored
+from flexrel_jax.storage.any_model import read_model
+from flexrel_jax.storage.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 

@@ -12,11 +12,13 @@ from typing import Any
 
 from etils import epath
 
-from flexrel_jax.config.loading import ConfigFile, flatten_keys
+from flexrel_jax.config.keys import flatten_keys
+from flexrel_jax.config.loading import ConfigFile
 from flexrel_jax.config.schema import Config
+from flexrel_jax.config.validation import as_stored
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import read_json, write_json
-from flexrel_jax.storage.workdir import Workdir, as_stored
+from flexrel_jax.storage.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 

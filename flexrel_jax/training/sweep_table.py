@@ -6,10 +6,10 @@ from typing import Any
 
 from etils import epath
 
-from flexrel_jax.config.loading import flatten_keys
+from flexrel_jax.config.keys import flatten_keys
+from flexrel_jax.config.validation import as_stored
 from flexrel_jax.input_pipeline.formats.spreadsheets import write_csv
 from flexrel_jax.pictures.figures import new_figure, save_figure
-from flexrel_jax.storage.workdir import as_stored
 from flexrel_jax.training.sweep import SweepRun
 
 HEADLINES = (
