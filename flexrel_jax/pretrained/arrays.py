@@ -15,19 +15,21 @@ _SAFETENSORS_FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, 
 
 
 def read_safetensors(path: epath.Path) -> dict[str, np.ndarray]:
-    """The floating-point tensors, as float32. The others are index buffers, not weights."""
+    """Reads a file's floating-point tensors as float32. The others are index buffers, not weights."""
     try:
         tensors = safetensors.deserialize(read_bytes(path))
     except safetensors.SafetensorError as error:
         raise InputError(f"{path}: not a safetensors file: {error}.") from error
-    return {
-        name: np.frombuffer(tensor["data"], dtype).reshape(tensor["shape"]).astype(np.float32, copy=False)
-        for name, tensor in tensors
-        if (dtype := _SAFETENSORS_FLOATS.get(tensor["dtype"]))
-    }
+    arrays = {}
+    for name, tensor in tensors:
+        if tensor["dtype"] in _SAFETENSORS_FLOATS:
+            values = np.frombuffer(tensor["data"], _SAFETENSORS_FLOATS[tensor["dtype"]])
+            arrays[name] = values.reshape(tensor["shape"]).astype(np.float32, copy=False)
+    return arrays
 
 
 def read_npz(path: epath.Path) -> dict[str, np.ndarray]:
+    """Reads every array of an `.npz` file, in the type that it was stored in."""
     try:
         arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(read_bytes(path)), allow_pickle=False))
     except (ValueError, zipfile.BadZipFile, EOFError) as error:

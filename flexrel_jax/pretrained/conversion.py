@@ -15,66 +15,7 @@ from flexrel_jax.models.weights import Weights, check_weights
 
 Shape = tuple[int, ...]
 
-
-@dataclasses.dataclass(frozen=True)
-class Origin:
-    """One of our weights in a published file. A name with `{layer}` stands for one array a layer."""
-
-    name: str
-    shape: Callable[[Shape], Shape] = lambda ours: ours  # the published shape
-    convert: Callable[[np.ndarray], np.ndarray] = lambda array: array  # to our order; a reshape follows
-
-
-Recipe = dict[str, Origin]
-
-
-def convert(published: Mapping[str, np.ndarray], recipe: Recipe, shapes: Weights, file: str) -> Weights:
-    sources: dict[str, list[str]] = {}
-    expected: Weights = {}
-    for ours, wanted in shapes.items():
-        origin = recipe[ours]
-        layered = "{layer}" in origin.name
-        sources[ours] = [origin.name.format(layer=layer) for layer in range(wanted.shape[0] if layered else 1)]
-        shape = origin.shape(wanted.shape[1:] if layered else wanted.shape)
-        expected |= dict.fromkeys(sources[ours], jax.ShapeDtypeStruct(shape, np.float32))
-    check_weights(dict(published), expected, file)
-    return {
-        ours: np.stack([recipe[ours].convert(published[name]) for name in names], dtype=np.float32).reshape(
-            shapes[ours].shape
-        )
-        for ours, names in sources.items()
-    }
-
-
-def flax_layer(ours: str, theirs: str, weight: str = "kernel") -> Recipe:
-    return {f"{ours}/{part}": Origin(f"{theirs}/{part}") for part in (weight, "bias")}
-
-
-def torch_norm(ours: str, theirs: str) -> Recipe:
-    return {f"{ours}/scale": Origin(f"{theirs}.weight"), f"{ours}/bias": Origin(f"{theirs}.bias")}
-
-
-def torch_linear(ours: str, theirs: str, input_axes: int = 1) -> Recipe:
-    """PyTorch stores [outputs inputs], with the heads merged."""
-
-    def matrix(shape: Shape) -> Shape:
-        return math.prod(shape[input_axes:]), math.prod(shape[:input_axes])
-
-    return {
-        f"{ours}/kernel": Origin(f"{theirs}.weight", matrix, np.transpose),
-        f"{ours}/bias": Origin(f"{theirs}.bias", lambda shape: (math.prod(shape),)),
-    }
-
-
-def torch_patches(ours: str, theirs: str, patch: int) -> Recipe:
-    return {
-        f"{ours}/kernel": Origin(
-            f"{theirs}.weight", lambda s: (s[1], 3, patch, patch), lambda k: k.transpose(2, 3, 1, 0)
-        ),
-        f"{ours}/bias": Origin(f"{theirs}.bias"),
-    }
-
-
+# Our name and the published one for each part of a block. CLIP, OWL-ViT and SigLIP share these.
 CLIP_BLOCK = {
     "attention_norm": "layer_norm1",
     "attention/query": "self_attn.q_proj",
@@ -87,11 +28,90 @@ CLIP_BLOCK = {
 }
 
 
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """Says where one of our weights is in a published file. A name with `{layer}` stands for one array per layer."""
+
+    name: str
+    shape: Callable[[Shape], Shape] = lambda ours: ours  # the published shape
+    convert: Callable[[np.ndarray], np.ndarray] = lambda array: array  # to our order; a reshape follows
+
+    def published_shapes(self, our_shape: Shape) -> dict[str, Shape]:
+        """Gives the name and shape of each published array that a weight of `our_shape` is made from."""
+        if "{layer}" not in self.name:
+            return {self.name: self.shape(our_shape)}
+        layers = our_shape[0]
+        return {self.name.format(layer=layer): self.shape(our_shape[1:]) for layer in range(layers)}
+
+
+Recipe = dict[str, Origin]
+
+
+def convert(published: Mapping[str, np.ndarray], recipe: Recipe, shapes: Weights, file: str) -> Weights:
+    """Makes our float32 weights from published ones, after checking that none is missing, left over or misshapen.
+
+    Args:
+        published: The file's arrays, by their names in it.
+        recipe: The origin of each of our weights. It may name more weights than `shapes` does.
+        shapes: The weights to make, as `weight_shapes` gives them.
+        file: What an error calls the file.
+    """
+    expected: Weights = {}
+    for ours, wanted in shapes.items():
+        for name, shape in recipe[ours].published_shapes(wanted.shape).items():
+            expected[name] = jax.ShapeDtypeStruct(shape, np.float32)
+    check_weights(dict(published), expected, file)
+
+    weights: Weights = {}
+    for ours, wanted in shapes.items():
+        origin = recipe[ours]
+        layers = [origin.convert(published[name]) for name in origin.published_shapes(wanted.shape)]
+        weights[ours] = np.stack(layers, dtype=np.float32).reshape(wanted.shape)
+    return weights
+
+
+def flax_layer(ours: str, theirs: str, weight: str = "kernel") -> Recipe:
+    """Maps a Flax layer's bias and its other weight, which are already in our order."""
+    return {f"{ours}/{part}": Origin(f"{theirs}/{part}") for part in (weight, "bias")}
+
+
+def torch_norm(ours: str, theirs: str) -> Recipe:
+    """Maps a PyTorch layer norm."""
+    return {f"{ours}/scale": Origin(f"{theirs}.weight"), f"{ours}/bias": Origin(f"{theirs}.bias")}
+
+
+def torch_linear(ours: str, theirs: str, input_axes: int = 1) -> Recipe:
+    """Maps a PyTorch linear layer onto a kernel whose first `input_axes` axes are its inputs.
+
+    PyTorch stores [outputs inputs], with the heads merged.
+    """
+
+    def matrix(shape: Shape) -> Shape:
+        return math.prod(shape[input_axes:]), math.prod(shape[:input_axes])
+
+    return {
+        f"{ours}/kernel": Origin(f"{theirs}.weight", matrix, np.transpose),
+        f"{ours}/bias": Origin(f"{theirs}.bias", lambda shape: (math.prod(shape),)),
+    }
+
+
+def torch_patches(ours: str, theirs: str, patch: int) -> Recipe:
+    """Maps a PyTorch patch convolution onto a dense layer over each patch's pixels."""
+    kernel = Origin(
+        f"{theirs}.weight",
+        shape=lambda our_shape: (our_shape[1], 3, patch, patch),
+        convert=lambda filters: filters.transpose(2, 3, 1, 0),
+    )
+    return {f"{ours}/kernel": kernel, f"{ours}/bias": Origin(f"{theirs}.bias")}
+
+
 def torch_block(ours: str, theirs: str, names: Mapping[str, str]) -> Recipe:
+    """Maps a PyTorch transformer block. `names` gives the published name of each of our parts, as `CLIP_BLOCK` does."""
     recipe: Recipe = {}
     for part, name in names.items():
         if part.endswith("norm"):
             recipe |= torch_norm(f"{ours}/{part}", f"{theirs}.{name}")
         else:
-            recipe |= torch_linear(f"{ours}/{part}", f"{theirs}.{name}", input_axes=2 if part == "attention/out" else 1)
+            input_axes = 2 if part == "attention/out" else 1  # that one reads [heads head_size]
+            recipe |= torch_linear(f"{ours}/{part}", f"{theirs}.{name}", input_axes)
     return recipe

@@ -13,7 +13,10 @@ from flexrel_jax.models.config import TowerSize
 
 
 def model_file(model: str, name: str) -> epath.Path:
-    """`model` is a folder or a Hugging Face id. A file that was downloaded before is used with no request."""
+    """Finds the file `name` of `model`, a folder or a Hugging Face id, and downloads it if need be.
+
+    A file that was downloaded before is used with no request.
+    """
     folder = as_path(model)
     if is_remote(model) or folder.exists():
         if not (folder / name).exists():
@@ -21,7 +24,9 @@ def model_file(model: str, name: str) -> epath.Path:
         return folder / name
     try:
         cached = huggingface_hub.try_to_load_from_cache(model, name)
-        return epath.Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(model, name))
+        if isinstance(cached, str):
+            return epath.Path(cached)
+        return epath.Path(huggingface_hub.hf_hub_download(model, name))
     except errors.HFValidationError as error:
         raise InputError(f"{folder}: does not exist.") from error
     except (errors.HfHubHTTPError, errors.EntryNotFoundError, OSError) as error:
@@ -32,6 +37,7 @@ def model_file(model: str, name: str) -> epath.Path:
 
 
 def model_config(model: str, kinds: tuple[str, ...]) -> dict[str, Any]:
+    """Reads a model's `config.json`, and refuses a model whose type is not one of `kinds`."""
     config = read_json(model_file(model, "config.json"))
     if config.get("model_type") not in kinds:
         raise InputError(f"{model}: is a {config.get('model_type')} model, not {' or '.join(kinds)}.")
@@ -39,10 +45,10 @@ def model_config(model: str, kinds: tuple[str, ...]) -> dict[str, Any]:
 
 
 def tower_size(config: Mapping[str, Any], default: TowerSize) -> TowerSize:
-    """`config.json` leaves out the values that are its architecture's defaults."""
+    """Reads a transformer's size from its part of `config.json`, which leaves out the architecture's defaults."""
     return TowerSize(
-        config.get("hidden_size", default.width),
-        config.get("num_hidden_layers", default.depth),
-        config.get("num_attention_heads", default.heads),
-        config.get("intermediate_size", default.mlp),
+        width=config.get("hidden_size", default.width),
+        depth=config.get("num_hidden_layers", default.depth),
+        heads=config.get("num_attention_heads", default.heads),
+        mlp=config.get("intermediate_size", default.mlp),
     )

@@ -15,17 +15,23 @@ from flexrel_jax.pretrained.text_embedder import TextEmbedder
 
 
 def text_module(name: str, width: int, compute: ComputeConfig) -> nn.Module:
-    """The embedder's architecture, with nothing downloaded."""
-    return HashedWords(width) if name == STAND_IN else MiniLM(dataclasses.replace(compute, attention_kernel="xla"))
+    """Gives the architecture of the embedder `name`, with nothing downloaded."""
+    if name == STAND_IN:
+        return HashedWords(width)
+    return MiniLM(dataclasses.replace(compute, attention_kernel="xla"))
 
 
 def load_text_embedder(name: str, width: int, compute: ComputeConfig) -> TextEmbedder:
-    """`name` is STAND_IN, or a folder or Hugging Face id with all-MiniLM-L6-v2's architecture."""
+    """Loads the text model that relational targets come from.
+
+    `name` is STAND_IN, or a folder or Hugging Face id with all-MiniLM-L6-v2's architecture.
+    """
     module = text_module(name, width, compute)
     return load_hashed_words(module) if isinstance(module, HashedWords) else load_minilm(name, module)
 
 
 def load_text_tower(name: str, compute: ComputeConfig) -> TextEmbedder:
+    """Loads the text side of a SigLIP or CLIP model, from a folder or a Hugging Face id."""
     config = model_config(name, ("siglip", "clip"))
     load = clip_text_embedder if config["model_type"] == "clip" else siglip_text_embedder
     return load(name, config, read_safetensors(model_file(name, "model.safetensors")), compute)

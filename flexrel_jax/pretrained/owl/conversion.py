@@ -21,6 +21,8 @@ _NOT_FOR_DETECTION = ("text_", "visual_projection.", "logit_scale")
 
 @dataclasses.dataclass(frozen=True)
 class LoadedOwl:
+    """Holds both towers of a detector, and says how it wants its images."""
+
     module: Owl
     weights: Weights
     text: TextEmbedder
@@ -48,14 +50,23 @@ def _recipe(patch: int) -> Recipe:
 
 
 def load_owl(name: str, compute: ComputeConfig) -> LoadedOwl:
+    """Loads an OWL-ViT or OWLv2 model from a folder or a Hugging Face id."""
     config = model_config(name, tuple(_DEFAULT_PATCH))
-    kind, vision = config["model_type"], config.get("vision_config", {})
+    kind = config["model_type"]
+    vision_config = config.get("vision_config", {})
+    image_size = vision_config.get("image_size", 768)
+    module = Owl(
+        tower_size(vision_config, VIT_SIZES["B"]),
+        compute,
+        patch=vision_config.get("patch_size", _DEFAULT_PATCH[kind]),
+        embedding_size=config.get("projection_dim", 512),
+        has_objectness=kind == "owlv2",
+    )
+
     path = model_file(name, "model.safetensors")
     tensors = {key.removeprefix(f"{kind}."): array for key, array in read_safetensors(path).items()}
-    patch, size = vision.get("patch_size", _DEFAULT_PATCH[kind]), vision.get("image_size", 768)
-    module = Owl(tower_size(vision, VIT_SIZES["B"]), compute, patch, config.get("projection_dim", 512), kind == "owlv2")
-    published = {key: array for key, array in tensors.items() if not key.startswith(_NOT_FOR_DETECTION)}
-    shapes = weight_shapes(module, jax.ShapeDtypeStruct((1, size, size, 3), np.uint8))
-    weights = conversion.convert(published, _recipe(patch), shapes, str(path))
+    image_side = {key: array for key, array in tensors.items() if not key.startswith(_NOT_FOR_DETECTION)}
+    shapes = weight_shapes(module, jax.ShapeDtypeStruct((1, image_size, image_size, 3), np.uint8))
+    weights = conversion.convert(image_side, _recipe(module.patch), shapes, str(path))
     text = clip_text_embedder(name, config, tensors, dataclasses.replace(compute, attention_kernel="xla"))
-    return LoadedOwl(module, weights, text, size, pads_to_square=kind == "owlv2")
+    return LoadedOwl(module, weights, text, image_size, pads_to_square=kind == "owlv2")

@@ -2,9 +2,11 @@
 
 import math
 import re
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from etils import epath
 from jaxtyping import Float
 
 from flexrel_jax.input_pipeline.support.errors import InputError
@@ -22,46 +24,72 @@ _LAYERS = "encoder/transformer/layers"
 _BIG_VISION_PREFIX = re.compile(r"(?:params/|opt/target/)?img/(.*)")
 
 
-def load_siglip(source: str, config: EncoderConfig, image_size: int, with_pool: bool = False) -> Weights:
-    """Weights for `PooledViT`, or without the pooling head just those under "encoder/", for any image size."""
-    if source.endswith(".npz"):
-        path = as_path(source)
-        published = {m[1]: array for name, array in read_npz(path).items() if (m := _BIG_VISION_PREFIX.fullmatch(name))}
-        recipe = _big_vision_recipe(config.patch, stacked=any("encoderblock/" in name for name in published))
-        pool_prefix = "MAPHead_0/"
-    else:
-        path = as_path(source) if source.endswith(".safetensors") else model_file(source, "model.safetensors")
-        published = _image_tower(read_safetensors(path))
-        recipe, pool_prefix = _hugging_face_recipe(config.patch), "vision_model.head."
-    if not published:
-        raise InputError(f"{path}: holds no SigLIP image tower: no weight is under 'img/' or 'vision_model.'.")
+class _Tower(NamedTuple):
+    """The image side of a published file, and how to convert it."""
 
-    positions = published.get(recipe[POSITIONS].name)
-    trained_size = (
-        config.patch * math.isqrt(positions.shape[-2]) if positions is not None and positions.ndim > 1 else image_size
-    )
-    shapes = weight_shapes(
-        PooledViT(config, FLOAT32), jax.ShapeDtypeStruct((1, trained_size, trained_size, 3), np.float32)
-    )
+    path: epath.Path
+    arrays: dict[str, np.ndarray]
+    recipe: Recipe
+    pool_prefix: str  # how the names of the pooling head's arrays start
+
+
+def load_siglip(source: str, config: EncoderConfig, image_size: int, with_pool: bool = False) -> Weights:
+    """Loads SigLIP's image tower, with its position embeddings resampled for `image_size`.
+
+    Args:
+        source: A big_vision `.npz` file, a `.safetensors` file, a folder or a Hugging Face id.
+        config: The size that the tower must have.
+        image_size: The side of the images that it will read, in pixels.
+        with_pool: Whether to give all of `PooledViT`'s weights, or only those under "encoder/".
+    """
+    read = _read_big_vision if source.endswith(".npz") else _read_hugging_face
+    tower = read(source, config.patch)
+    if not tower.arrays:
+        raise InputError(f"{tower.path}: holds no SigLIP image tower: no weight is under 'img/' or 'vision_model.'.")
+
+    trained_size = _trained_size(tower, config.patch, default=image_size)
+    images = jax.ShapeDtypeStruct((1, trained_size, trained_size, 3), np.float32)
+    shapes = weight_shapes(PooledViT(config, FLOAT32), images)
+    published = tower.arrays
     if not with_pool:
         shapes = under("encoder/", shapes)
-        published = {name: array for name, array in published.items() if not name.startswith(pool_prefix)}
-    weights = conversion.convert(published, recipe, shapes, f"{path} as {config.variant}")
-    return weights | {POSITIONS: resample_positions(weights[POSITIONS], image_size // config.patch)}
+        published = {name: array for name, array in published.items() if not name.startswith(tower.pool_prefix)}
+    weights = conversion.convert(published, tower.recipe, shapes, f"{tower.path} as {config.variant}")
+    weights[POSITIONS] = resample_positions(weights[POSITIONS], image_size // config.patch)
+    return weights
 
 
 def resample_positions(positions: Float[np.ndarray, "patches width"], grid: int) -> Float[np.ndarray, "new width"]:
-    """Interpolates between patch centres, so that a place in the image keeps its embedding."""
-    old_grid, width = math.isqrt(len(positions)), positions.shape[1]
+    """Resizes position embeddings to `grid` x `grid` patches, so that a place in the image keeps its embedding."""
+    patches, width = positions.shape
+    old_grid = math.isqrt(patches)
     if old_grid == grid:
         return positions
-    resized = jax.image.resize(
-        positions.reshape(old_grid, old_grid, width), (grid, grid, width), "cubic", antialias=False
-    )
+    as_image = positions.reshape(old_grid, old_grid, width)
+    resized = jax.image.resize(as_image, (grid, grid, width), "cubic", antialias=False)
     return np.asarray(resized).reshape(grid * grid, width)
 
 
+def _trained_size(tower: _Tower, patch: int, default: int) -> int:
+    """Works out the image size that a tower was trained at, from the number of its position embeddings."""
+    positions = tower.arrays.get(tower.recipe[POSITIONS].name)
+    if positions is None or positions.ndim < 2:
+        return default  # the conversion reports what is wrong
+    return patch * math.isqrt(positions.shape[-2])
+
+
+def _read_big_vision(source: str, patch: int) -> _Tower:
+    path = as_path(source)
+    arrays = {}
+    for name, array in read_npz(path).items():
+        if match := _BIG_VISION_PREFIX.fullmatch(name):
+            arrays[match[1]] = array
+    stacked = any("encoderblock/" in name for name in arrays)
+    return _Tower(path, arrays, _big_vision_recipe(patch, stacked), pool_prefix="MAPHead_0/")
+
+
 def _big_vision_recipe(patch: int, stacked: bool) -> Recipe:
+    """Maps big_vision's names. `stacked` says that each array holds all layers, as a scanned model's does."""
     recipe = {
         **conversion.flax_layer("encoder/patches", "embedding"),
         "encoder/patches/kernel": Origin("embedding/kernel", lambda shape: (patch, patch, 3, shape[1])),
@@ -75,24 +103,27 @@ def _big_vision_recipe(patch: int, stacked: bool) -> Recipe:
     recipe |= conversion.flax_layer(f"{_LAYERS}/mlp_norm", f"{block}/LayerNorm_1", "scale")
     for ours, theirs in ((_LAYERS, block), ("pool", "MAPHead_0")):
         for part in ("query", "key", "value", "out"):
-            recipe |= conversion.flax_layer(
-                f"{ours}/attention/{part}", f"{theirs}/MultiHeadDotProductAttention_0/{part}"
-            )
+            projection = f"{theirs}/MultiHeadDotProductAttention_0/{part}"
+            recipe |= conversion.flax_layer(f"{ours}/attention/{part}", projection)
         recipe |= conversion.flax_layer(f"{ours}/mlp/up", f"{theirs}/MlpBlock_0/Dense_0")
         recipe |= conversion.flax_layer(f"{ours}/mlp/down", f"{theirs}/MlpBlock_0/Dense_1")
     return recipe
 
 
-def _image_tower(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The image side of a file, with the pooling head's fused projections split like those of the other layers."""
+def _read_hugging_face(source: str, patch: int) -> _Tower:
+    path = as_path(source) if source.endswith(".safetensors") else model_file(source, "model.safetensors")
+    tensors = read_safetensors(path)
     if any(name.startswith("embeddings.patch_embedding") for name in tensors):  # saved from the tower alone
         tensors = {f"vision_model.{name}": array for name, array in tensors.items()}
-    tower = under("vision_model.", tensors)
+    arrays = under("vision_model.", tensors)
+
+    # The pooling head fuses its three projections. Split them, as the other layers have them.
     for part in ("weight", "bias"):
-        if (fused := tower.pop(f"vision_model.head.attention.in_proj_{part}", None)) is not None:
+        fused = arrays.pop(f"vision_model.head.attention.in_proj_{part}", None)
+        if fused is not None:
             for letter, array in zip("qkv", np.array_split(fused, 3), strict=True):
-                tower[f"vision_model.head.attention.{letter}_proj.{part}"] = array
-    return tower
+                arrays[f"vision_model.head.attention.{letter}_proj.{part}"] = array
+    return _Tower(path, arrays, _hugging_face_recipe(patch), pool_prefix="vision_model.head.")
 
 
 def _hugging_face_recipe(patch: int) -> Recipe:

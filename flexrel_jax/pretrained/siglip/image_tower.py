@@ -13,14 +13,15 @@ from flexrel_jax.models.vit import ViT
 
 
 class AttentionPool(nn.Module):
-    """SigLIP's head, which turns patch features into its image embedding. FlexRel's decoder does not use it."""
+    """Turns patch features into SigLIP's image embedding. FlexRel's decoder does not use it."""
 
     size: TowerSize
     compute: ComputeConfig
 
     @nn.compact
     def __call__(self, features: Float[Array, "batch patches width"]) -> Float[Array, "batch width"]:
-        width, dtype = self.size.width, self.compute.dtype
+        width = self.size.width
+        dtype = self.compute.dtype
         probe = self.param("probe", named(nn.initializers.normal(width**-0.5), "width"), (width,))
         probes = jnp.broadcast_to(probe, (len(features), 1, 1, width))
         x, _ = Attention(self.size, self.compute, name="attention")(probes, features[:, None], None, NO_MEMORY)
@@ -29,7 +30,7 @@ class AttentionPool(nn.Module):
 
 
 class PooledViT(nn.Module):
-    """SigLIP's whole image tower."""
+    """Turns images into their patch features and their pooled embedding."""
 
     config: EncoderConfig
     compute: ComputeConfig

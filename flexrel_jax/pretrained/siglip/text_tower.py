@@ -26,7 +26,10 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 class SiglipText(nn.Module):
-    """It has no padding mask and pools the last position, so its input is always padded to full length."""
+    """Embeds a text as a unit vector in the space that SigLIP shares with images.
+
+    It has no padding mask and pools the last position, so its input is always padded to full length.
+    """
 
     size: TowerSize
     compute: ComputeConfig
@@ -35,26 +38,32 @@ class SiglipText(nn.Module):
 
     @nn.compact
     def __call__(self, ids: Int[Array, "batch tokens"]) -> Float[Array, "batch width"]:
-        width, dtype = self.size.width, self.compute.dtype
+        width = self.size.width
+        dtype = self.compute.dtype
         x = embedding("tokens", self.vocab_size, width, "vocab", dtype)(ids)
         x += embedding("positions", self.max_tokens, width, "positions", dtype)(jnp.arange(ids.shape[1]))
         x, _ = Transformer(self.size, self.compute, name="transformer")(x[:, None])
-        return unit_length(
-            dense("projection", width, ("width",), (None,), dtype)(layer_norm("norm", dtype)(x[:, 0, -1]))
-        )
+        last = layer_norm("norm", dtype)(x[:, 0, -1])
+        return unit_length(dense("projection", width, ("width",), (None,), dtype)(last))
 
 
 def siglip_text_embedder(
     name: str, config: Mapping[str, Any], tensors: dict[str, np.ndarray], compute: ComputeConfig
 ) -> TextEmbedder:
-    text = config.get("text_config", {})
-    tokens = text.get("max_position_embeddings", 64)
-    module = SiglipText(tower_size(text, VIT_SIZES["B"]), compute, text.get("vocab_size", 32_000), tokens)
+    """Builds the text tower of the checkpoint `name`, from its tensors "text_model.*"."""
+    text_config = config.get("text_config", {})
+    module = SiglipText(
+        tower_size(text_config, VIT_SIZES["B"]),
+        compute,
+        vocab_size=text_config.get("vocab_size", 32_000),
+        max_tokens=text_config.get("max_position_embeddings", 64),
+    )
     recipe = TEXT_RECIPE | conversion.torch_linear("projection", "text_model.head")
     weights = conversion.convert(under("text_model.", tensors), recipe, text_weight_shapes(module), name)
     pieces = sentencepiece.SentencePieceProcessor(model_proto=read_bytes(model_file(name, "spiece.model")))
 
     def split(text: str) -> list[int]:
-        return [*pieces.encode(" ".join(text.lower().translate(_NO_PUNCTUATION).split())), _SIGLIP_END]
+        words = text.lower().translate(_NO_PUNCTUATION).split()
+        return [*pieces.encode(" ".join(words)), _SIGLIP_END]
 
-    return TextEmbedder(module, weights, split, lengths=(tokens,), padding=_SIGLIP_END)
+    return TextEmbedder(module, weights, split, lengths=(module.max_tokens,), padding=_SIGLIP_END)
