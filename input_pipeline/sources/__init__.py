@@ -1,1 +1,1 @@
-"""One reader per dataset format, all yielding the same record."""
+"""One reader for each dataset format, all yielding the same record."""

@@ -11,10 +11,14 @@ import numpy as np
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.support.errors import InputError
 
+FINGERPRINT_LENGTH = 16  # hexadecimal digits
+
 
 @dataclasses.dataclass(frozen=True)
 class SourceConfig:
-    kind: str = ""
+    """Says which dataset to read, and which part of it."""
+
+    kind: str = ""  # a built-in reader's name, or the import path of a user's own
     path: str = ""
     split: str = "train"
     images: str = ""  # the image folder, for formats that do not imply one
@@ -22,7 +26,7 @@ class SourceConfig:
     exclude_test_of: str = ""  # for COCO a Visual Genome folder, and the other way round
     max_images: int = 0  # 0 takes them all
     weight: float = 1.0  # the source's share of a mixture
-    options: dict[str, Any] = dataclasses.field(default_factory=dict)  # for a user's own reader
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)  # keyword arguments for a user's own reader
 
     def __post_init__(self) -> None:
         if self.max_images < 0 or not self.weight > 0:
@@ -30,12 +34,20 @@ class SourceConfig:
 
 
 class Source(abc.ABC):
-    """Records with random access."""
+    """A dataset as records with random access. Training reads it from several threads at once.
 
-    name: str  # for messages
-    class_names: tuple[str, ...]
-    styles: frozenset[Style]
-    fingerprint: str  # changes with the content, and not with the folder it is in
+    Attributes:
+        name: What messages call it.
+        class_names: The texts that its `Style.LABEL` regions choose from, if they are a closed set.
+        styles: Every style that its records hold.
+        fingerprint: Changes with the content, and not with the folder that it is in. A run resumes, and saved
+            predictions are reused, only while it stays the same.
+    """
+
+    name: str
+    class_names: tuple[str, ...] = ()
+    styles: frozenset[Style] = frozenset({Style.CAPTION})
+    fingerprint: str
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -44,6 +56,7 @@ class Source(abc.ABC):
     def __getitem__(self, index: int) -> Record: ...
 
     def scan(self, start: int, stop: int) -> Iterator[Record]:
+        """Reads a run of records in order, which a subclass may be able to do faster than one by one."""
         return (self[index] for index in range(start, stop))
 
     def __iter__(self) -> Iterator[Record]:
@@ -51,18 +64,17 @@ class Source(abc.ABC):
 
 
 class InMemorySource(Source):
-    """Annotations in memory, with the images left in their files."""
+    """Keeps the annotations in memory, and leaves the images in their files."""
 
     def __init__(self, name: str, records: Sequence[Record], class_names: Sequence[str] = ()) -> None:
         if not records:
             raise InputError(f"{name}: the dataset is empty: no image has a usable region.")
-        self.name, self.class_names, self._records = name, tuple(class_names), records
-        self.styles = frozenset(map(Style, np.unique(np.concatenate([record.styles for record in records]))))
-        digest = hashlib.sha256()
-        for record in records:
-            text = "\0".join((record.image_id, *record.texts))
-            digest.update(text.encode(errors="replace") + record.boxes.tobytes() + record.styles.tobytes())
-        self.fingerprint = digest.hexdigest()[:16]
+        region_styles = np.concatenate([record.styles for record in records])
+        self.name = name
+        self.class_names = tuple(class_names)
+        self.styles = frozenset(Style(value) for value in np.unique(region_styles))
+        self.fingerprint = _fingerprint(records)
+        self._records = records
 
     def __len__(self) -> int:
         return len(self._records)
@@ -71,14 +83,26 @@ class InMemorySource(Source):
         return self._records[index]
 
 
+def _fingerprint(records: Sequence[Record]) -> str:
+    digest = hashlib.sha256()
+    for record in records:
+        text = "\0".join((record.image_id, *record.texts))
+        digest.update(text.encode(errors="replace"))
+        digest.update(record.boxes.tobytes())
+        digest.update(record.styles.tobytes())
+    return digest.hexdigest()[:FINGERPRINT_LENGTH]
+
+
 class WithDistractors(Source):
     """A source, followed by another's images without their regions."""
 
     def __init__(self, source: Source, distractors: Source) -> None:
-        self._source, self._distractors = source, distractors
         self.name = f"{source.name}, with {len(distractors):,} distractors"
-        self.class_names, self.styles = source.class_names, source.styles
+        self.class_names = source.class_names
+        self.styles = source.styles
         self.fingerprint = source.fingerprint + distractors.fingerprint
+        self._source = source
+        self._distractors = distractors
 
     def __len__(self) -> int:
         return len(self._source) + len(self._distractors)
@@ -86,5 +110,5 @@ class WithDistractors(Source):
     def __getitem__(self, index: int) -> Record:
         if index < len(self._source):
             return self._source[index]
-        record = self._distractors[index - len(self._source)]
-        return record.where(np.zeros(len(record.texts), bool))
+        distractor = self._distractors[index - len(self._source)]
+        return Record(distractor.image_id, distractor.image, apply_exif=distractor.apply_exif)
