@@ -8,61 +8,87 @@ WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
 
 
 def from_xywh(boxes: ArrayLike) -> Float[np.ndarray, "boxes 4"]:
-    """Corner and size to two corners, in the same unit."""
+    """Converts a corner and a size to two corners, in the same unit."""
     array = np.asarray(boxes, np.float64).reshape(-1, 4)
-    return np.concatenate([array[:, :2], array[:, :2] + array[:, 2:]], axis=1)
+    top_left = array[:, :2]
+    size = array[:, 2:]
+    return np.concatenate([top_left, top_left + size], axis=1)
 
 
 def to_xywh(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, "boxes 4"]:
-    return np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], axis=1)
+    """Converts two corners to a corner and a size, in the same unit."""
+    top_left = boxes[:, :2]
+    bottom_right = boxes[:, 2:]
+    return np.concatenate([top_left, bottom_right - top_left], axis=1)
 
 
 def from_yxyx(boxes: ArrayLike) -> Float[np.ndarray, "boxes 4"]:
-    """TFDS puts y first."""
+    """Converts from TFDS's order, which puts y first."""
     return np.asarray(boxes, np.float32).reshape(-1, 4)[:, [1, 0, 3, 2]]
 
 
 def to_yxyx(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, "boxes 4"]:
+    """Converts to TFDS's order, which puts y first."""
     return boxes[:, [1, 0, 3, 2]]
 
 
 def normalise(pixel_boxes: ArrayLike, width: float, height: float) -> Float[np.ndarray, "boxes 4"]:
+    """Converts pixels to fractions of the image's size."""
     return np.asarray(pixel_boxes, np.float64).reshape(-1, 4) / [width, height, width, height]
 
 
 def to_pixels(boxes: Float[np.ndarray, "boxes 4"], width: float, height: float) -> Float[np.ndarray, "boxes 4"]:
+    """Converts fractions of the image's size to pixels."""
     return np.asarray(boxes, np.float64) * [width, height, width, height]
 
 
 def clip(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, "boxes 4"]:
+    """Cuts off what lies outside the image."""
     return np.clip(boxes, 0, 1).astype(np.float32)
 
 
 def has_area(boxes: Float[np.ndarray, "boxes 4"]) -> Bool[np.ndarray, " boxes"]:
-    """False for boxes that are flat, reversed or hold a NaN."""
-    return (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+    """Tells which boxes cover something. One that is flat, is reversed or holds a NaN does not."""
+    x0, y0, x1, y1 = boxes.T
+    return (x1 > x0) & (y1 > y0)
 
 
 def area(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, " boxes"]:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+    x0, y0, x1, y1 = boxes.T
+    return (x1 - x0) * (y1 - y0)
 
 
 def iou(
     first: Float[np.ndarray, "first 4"], second: Float[np.ndarray, "second 4"]
 ) -> Float[np.ndarray, "first second"]:
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    shared = np.maximum(sides[..., 0], 0) * np.maximum(sides[..., 1], 0)
-    return shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-30)
+    """Gives the intersection over union of each box in `first` with each box in `second`."""
+    top_left = np.maximum(first[:, None, :2], second[:, :2])
+    bottom_right = np.minimum(first[:, None, 2:], second[:, 2:])
+    sides = np.maximum(bottom_right - top_left, 0)
+    intersection = sides[..., 0] * sides[..., 1]
+    union = area(first)[:, None] + area(second) - intersection
+    return intersection / np.maximum(union, 1e-30)
 
 
 def suppress_duplicates(
     boxes: Float[np.ndarray, "boxes 4"], scores: Float[np.ndarray, " boxes"], max_iou: float, most: int
 ) -> list[int]:
-    """Non-maximum suppression: the indices to keep, best first."""
-    remaining, keep = np.argsort(-scores, kind="stable"), []
+    """Does non-maximum suppression, and returns the indices to keep, best first.
+
+    Args:
+        boxes: The candidates.
+        scores: Higher is better. Of two equal scores the earlier box wins.
+        max_iou: A box is dropped if it overlaps a kept one by more than this.
+        most: How many boxes to keep at most, or 0 for no limit.
+    """
+    remaining = np.argsort(-scores, kind="stable")
+    kept = []
     while len(remaining):
-        keep.append(int(remaining[0]))
-        if len(keep) == most:
+        best = int(remaining[0])
+        kept.append(best)
+        if len(kept) == most:
             break
-        remaining = remaining[1:][iou(boxes[remaining[:1]], boxes[remaining[1:]])[0] <= max_iou]
-    return keep
+        others = remaining[1:]
+        (overlaps,) = iou(boxes[best : best + 1], boxes[others])
+        remaining = others[overlaps <= max_iou]
+    return kept

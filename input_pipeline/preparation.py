@@ -1,11 +1,9 @@
 """Writes any source as TFDS shards in ArrayRecord form. A second run carries on after the last whole shard."""
 
-import logging
-import pathlib
 import re
 import tempfile
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TypedDict
 
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
@@ -20,83 +18,111 @@ from flexrel_jax.input_pipeline.support.files import read_json, write_json
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
-logger = logging.getLogger(__name__)
+_RECEIPTS = "receipts"  # one small file for each shard, written after it: a shard with no receipt is written again
 
-_RECEIPTS = "receipts"  # one small file a shard, written after it: a shard with no receipt is written again
+
+class _Receipt(TypedDict):
+    """What went into a finished shard."""
+
+    images: int
+    skipped: list[tuple[str, str]]  # the cause, and the item
 
 
 def prepare(source: Source, split: str, folder: epath.Path, shard_size: int, skips: SkipReport) -> int:
-    """Adds a split to the dataset in `folder`, and returns its number of images."""
+    """Adds a split to a prepared dataset, and returns how many images it holds.
+
+    Args:
+        source: The records to write.
+        split: The name to store them under.
+        folder: The dataset's folder, local or remote. It may be new, or hold other splits or a part of this one.
+        shard_size: How many of the source's images go to each shard.
+        skips: Counts the images left out, including those that an earlier, unfinished run left out.
+    """
     if not re.fullmatch(r"\w+", split, re.ASCII) or split == "all":
         raise InputError(f"TFDS does not allow a split called '{split}'. Name it with --output-split.")
-    about = {
+    made_from = {
         "fingerprint": source.fingerprint,
         "source_images": len(source),
         "shard_size": shard_size,
         "class_names": list(source.class_names),
         "styles": sorted(map(int, source.styles)),
     }
-    manifest = _claim(folder, split, about)
-    starts = range(0, len(source), shard_size)
-    lengths = []
-    for number, start in enumerate(progress(starts, "Preparing", "shards")):
-        shard = folder / f"{prepared.NAME}-{split}.array_record-{number:05d}-of-{len(starts):05d}"
-        receipt = folder / _RECEIPTS / f"{split}-{number:05d}.json"
-        if not (receipt.exists() and shard.exists()):
-            write_json(receipt, _write_shard(source.scan(start, min(start + shard_size, len(source))), shard))
-        written = read_json(receipt)
-        lengths.append(written["images"])
-        for cause, item in written["skipped"]:
-            skips.add(cause, item)
-    if not sum(lengths):
-        raise InputError(f"{source.name}: no image could be used, such as {written['skipped'][0][1]}.")
+    manifest = _claim_split(folder, split, made_from)
 
-    manifest["splits"][split] = about | {"shard_lengths": lengths, "skipped": skips.as_dict()}
+    shard_lengths = []
+    for receipt in _write_missing_shards(source, split, folder, shard_size):
+        shard_lengths.append(receipt["images"])
+        for cause, item in receipt["skipped"]:
+            skips.add(cause, item)
+    if not sum(shard_lengths):
+        _, example = receipt["skipped"][0]
+        raise InputError(f"{source.name}: no image could be used, such as {example}.")
+
+    manifest["splits"][split] = made_from | {"shard_lengths": shard_lengths, "skipped": skips.as_dict()}
     write_json(folder / prepared.MANIFEST, manifest)
     _write_tfds_metadata(folder, manifest["splits"])
-    return sum(lengths)
+    return sum(shard_lengths)
 
 
-def _claim(folder: epath.Path, split: str, about: dict[str, Any]) -> dict[str, Any]:
-    """Records what the split is made from, so that shards of different data are never mixed."""
+def _claim_split(folder: epath.Path, split: str, made_from: dict[str, Any]) -> dict[str, Any]:
+    """Notes in the manifest what the split is made from, so that shards of different data are never mixed."""
     manifest = prepared.read_manifest(folder)
-    if manifest is None and (folder / "dataset_info.json").exists():
-        raise InputError(f"{folder}: holds another TFDS dataset. Choose a new folder.")
-    manifest = manifest or {"format_version": prepared.FORMAT_VERSION, "splits": {}}
-    known = manifest["splits"].setdefault(split, about)
-    if changed := [key for key in about if known[key] != about[key]]:
-        raise InputError(f"{folder}: its '{split}' split was begun with another {changed[0]}. Choose a new folder.")
+    if manifest is None:
+        if (folder / "dataset_info.json").exists():
+            raise InputError(f"{folder}: holds another TFDS dataset. Choose a new folder.")
+        manifest = {"format_version": prepared.FORMAT_VERSION, "splits": {}}
+    begun_from = manifest["splits"].setdefault(split, made_from)
+    for key, value in made_from.items():
+        if begun_from[key] != value:
+            raise InputError(f"{folder}: its '{split}' split was begun with another {key}. Choose a new folder.")
     write_json(folder / prepared.MANIFEST, manifest)
     return manifest
 
 
-def _write_shard(records: Iterable[Record], path: epath.Path) -> dict[str, Any]:
-    images, skipped = 0, []
+def _write_missing_shards(source: Source, split: str, folder: epath.Path, shard_size: int) -> Iterator[_Receipt]:
+    """Yields the receipt of every shard, after writing the shard if no earlier run did."""
+    starts = range(0, len(source), shard_size)
+    for number, start in enumerate(progress(starts, "Preparing", "shards")):
+        shard_path = folder / f"{prepared.NAME}-{split}.array_record-{number:05d}-of-{len(starts):05d}"
+        receipt_path = folder / _RECEIPTS / f"{split}-{number:05d}.json"
+        if not (receipt_path.exists() and shard_path.exists()):
+            stop = min(start + shard_size, len(source))
+            receipt = _write_shard(source.scan(start, stop), shard_path)
+            write_json(receipt_path, receipt)
+        yield read_json(receipt_path)
+
+
+def _write_shard(records: Iterable[Record], path: epath.Path) -> _Receipt:
+    receipt = _Receipt(images=0, skipped=[])
     with tempfile.TemporaryDirectory() as scratch:  # the writer takes only local paths
-        local = pathlib.Path(scratch, "shard")
-        writer = ArrayRecordWriter(str(local), "group_size:1,uncompressed")
+        local_path = epath.Path(scratch) / "shard"
+        writer = ArrayRecordWriter(str(local_path), "group_size:1,uncompressed")
         for record in records:
             try:
                 open_image(record)
             except UnreadableImage as error:
-                skipped.append(("unreadable image", str(error)))
+                receipt["skipped"].append(("unreadable image", str(error)))
                 continue
             if not record.texts:
-                skipped.append(("image with no usable region", f"image {record.image_id}"))
+                receipt["skipped"].append(("image with no usable region", f"image {record.image_id}"))
                 continue
             writer.write(prepared.serialize(record, read_image_file(record.image)))
-            images += 1
+            receipt["images"] += 1
         writer.close()
-        epath.Path(local).copy(path, overwrite=True)
-    return {"images": images, "skipped": skipped}
+        local_path.copy(path, overwrite=True)
+    return receipt
 
 
 def _write_tfds_metadata(folder: epath.Path, splits: dict[str, Any]) -> None:
+    """Writes the files by which TFDS itself opens the folder. They list only the finished splits."""
     template = tfds.core.ShardedFileTemplate(folder, dataset_name=prepared.NAME, filetype_suffix="array_record")
+    split_infos = [
+        tfds.core.SplitInfo(name, split["shard_lengths"], num_bytes=0, filename_template=template.replace(split=name))
+        for name, split in splits.items()
+        if "shard_lengths" in split
+    ]
     identity = tfds.core.DatasetIdentity(prepared.NAME, tfds.core.Version("1.0.0"), str(folder), module_name="")
     info = tfds.core.DatasetInfo(builder=identity, features=prepared.FEATURES, description="Made by flexrel prepare.")
     info.set_file_format(tfds.core.FileFormat.ARRAY_RECORD)
-    finished = {name: about["shard_lengths"] for name, about in splits.items() if "shard_lengths" in about}
-    infos = [tfds.core.SplitInfo(name, lengths, 0, template.replace(split=name)) for name, lengths in finished.items()]
-    info.set_splits(tfds.core.SplitDict(infos))
+    info.set_splits(tfds.core.SplitDict(split_infos))
     info.write_to_directory(folder)

@@ -17,26 +17,33 @@ _DECODED_AHEAD = 8
 
 
 def find_images(names: Iterable[str]) -> list[str]:
-    """Absolute paths, each once."""
+    """Lists the images that the names stand for, each once, as absolute paths."""
     found: list[str] = []
     for name in names:
-        path = as_path(name)
-        if path.is_dir():
-            own = [str(image) for image in list_images(path)]
-        elif not (path.exists() or tars.is_member(name)):
-            raise InputError(f"{name}: does not exist.")
-        elif path.suffix.lower() == ".txt":
-            own = [str(as_path(resolve_image(line.strip('"'), path.parent))) for line in word_list(path)]
-        else:
-            own = [str(path)]
-        if not own:
+        images = _images_named_by(name)
+        if not images:
             raise InputError(f"{name}: holds no images.")
-        found += own
+        found += images
     return list(dict.fromkeys(found))
 
 
+def _images_named_by(name: str) -> list[str]:
+    path = as_path(name)
+    if path.is_dir():
+        return [str(image) for image in list_images(path)]
+    if not (path.exists() or tars.is_member(name)):
+        raise InputError(f"{name}: does not exist.")
+    if path.suffix.lower() == ".txt":
+        listed = [resolve_image(line.strip('"'), path.parent) for line in word_list(path)]
+        return [str(as_path(image)) for image in listed]
+    return [str(path)]
+
+
 def readable_images(paths: Sequence[str], skips: SkipReport, doing: str) -> Iterator[tuple[str, Image.Image]]:
-    """Decodes ahead and shows progress. An unreadable image is counted and left out."""
+    """Yields each path with its image, decoding ahead. An unreadable image is counted and left out.
+
+    `doing` labels the progress bar.
+    """
 
     def read(path: str) -> Image.Image | UnreadableImage:
         try:
@@ -44,9 +51,9 @@ def readable_images(paths: Sequence[str], skips: SkipReport, doing: str) -> Iter
         except UnreadableImage as error:
             return error
 
-    images = progress(map_ahead(read, paths, _DECODED_AHEAD), doing, "images", len(paths), delay=10)
-    for image, path in zip(images, paths, strict=True):
-        if isinstance(image, UnreadableImage):
-            skips.add("unreadable image", str(image))
+    results = progress(map_ahead(read, paths, _DECODED_AHEAD), doing, "images", len(paths), delay=10)
+    for result, path in zip(results, paths, strict=True):
+        if isinstance(result, UnreadableImage):
+            skips.add("unreadable image", str(result))
         else:
-            yield path, image
+            yield path, result

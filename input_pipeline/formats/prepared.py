@@ -1,6 +1,5 @@
 """The format of a prepared dataset: TFDS features, and a manifest beside TFDS's own files."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -33,35 +32,44 @@ FEATURES = tfds.features.FeaturesDict(
 
 
 def read_manifest(folder: epath.Path) -> dict[str, Any] | None:
-    return read_versioned_json(folder / MANIFEST, FORMAT_VERSION) if (folder / MANIFEST).exists() else None
+    """Reads what `flexrel prepare` noted about each split. A stock TFDS dataset has no manifest."""
+    path = folder / MANIFEST
+    return read_versioned_json(path, FORMAT_VERSION) if path.exists() else None
 
 
 def serialize(record: Record, image_file: bytes) -> bytes:
-    regions = {
-        "bbox": [tfds.features.BBox(*box) for box in box_ops.to_yxyx(record.boxes).tolist()],
-        "text": [text.encode(errors="replace") for text in record.texts],
-        "style": record.styles.tolist(),
+    """Encodes a record, with the content of its image file, as one entry of a shard."""
+    example = {
+        "image": image_file,
+        "image/id": record.image_id,
+        "image/apply_exif": record.apply_exif,
+        "regions": {
+            "bbox": [tfds.features.BBox(*box) for box in box_ops.to_yxyx(record.boxes).tolist()],
+            "text": [text.encode(errors="replace") for text in record.texts],
+            "style": record.styles.tolist(),
+        },
     }
-    example = {"image": image_file, "image/id": record.image_id, "image/apply_exif": record.apply_exif}
-    return FEATURES.serialize_example({**example, "regions": regions})
+    return FEATURES.serialize_example(example)
 
 
 def as_bytes(value: Any) -> bytes:
+    """Unwraps a string that TFDS gave as an array with no dimensions."""
     return value.item() if isinstance(value, np.ndarray) else value
 
 
-def as_texts(values: Iterable[bytes | str]) -> list[str]:
-    """TFDS gives text as bytes or as str, depending on the file format."""
-    return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
+def as_text(value: bytes | str) -> str:
+    """Decodes a text, which TFDS gives as bytes or as str depending on the file format."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def to_record(example: dict[str, Any]) -> Record:
+    """Turns an entry that TFDS has parsed back into a record."""
     regions = example["regions"]
     return Record(
-        as_texts([as_bytes(example["image/id"])])[0],
-        as_bytes(example["image"]),
-        box_ops.from_yxyx(regions["bbox"]),
-        tuple(as_texts(regions["text"])),
-        np.asarray(regions["style"], np.int8),
-        bool(example["image/apply_exif"]),
+        image_id=as_text(as_bytes(example["image/id"])),
+        image=as_bytes(example["image"]),
+        boxes=box_ops.from_yxyx(regions["bbox"]),
+        texts=[as_text(text) for text in regions["text"]],
+        styles=np.asarray(regions["style"], np.int8),
+        apply_exif=bool(example["image/apply_exif"]),
     )

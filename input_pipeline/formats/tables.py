@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from etils import epath
 
@@ -16,12 +16,25 @@ from flexrel_jax.input_pipeline.support.skips import SkipReport
 Columns = Mapping[str, Sequence[str]]  # for each column wanted, the names it may have, best first
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
-MAX_CELL = 10_000_000
+MAX_CELL = 10_000_000  # characters
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _DELIMITERS = ",\t;|"
 _LINES_BEFORE_HEADER = 20
 
 
+class TableRow(NamedTuple):
+    place: str  # the file and the line, for messages
+    cells: dict[str, Any]  # under the keys of the columns that were asked for
+
+
+class _Header(NamedTuple):
+    line_number: int  # from 1
+    delimiter: str
+    names: list[str]
+
+
 def text_lines(path: epath.Path) -> Iterator[str]:
+    """Streams the lines of a UTF-8 file, with their line ends."""
     try:
         with io.TextIOWrapper(path.open("rb"), "utf-8-sig", newline="") as file:
             yield from file
@@ -30,100 +43,143 @@ def text_lines(path: epath.Path) -> Iterator[str]:
 
 
 def word_list(path: epath.Path) -> list[str]:
-    """One entry a line. Blank lines and lines that start with # are left out."""
-    return [entry for line in text_lines(path) if (entry := line.strip()) and not entry.startswith("#")]
+    """Reads a file with one entry on each line. Blank lines and lines that start with # are left out."""
+    entries = (line.strip() for line in text_lines(path))
+    return [entry for entry in entries if entry and not entry.startswith("#")]
 
 
 def read_table(
     path: epath.Path, columns: Columns, skips: SkipReport, optional: Collection[str] = ()
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yields each row's place, for messages, and its cells under the keys of `columns`."""
+) -> Iterator[TableRow]:
+    """Streams the wanted columns of a table.
+
+    Args:
+        path: A JSON Lines file, told by its suffix, or else a delimited file with a header row.
+        columns: For each key wanted in a row, the names that its column may have. Case and punctuation are ignored.
+        skips: Counts the rows that cannot be used.
+        optional: The keys of `columns` that the file may lack.
+    """
     if not path.is_file():
         raise InputError(f"{path}: is not a file.")
     required = {key: names for key, names in columns.items() if key not in optional}
-    read = _read_json_lines if path.suffix.lower() in (".jsonl", ".ndjson", ".json") else _read_delimited
+    read = _read_json_lines if path.suffix.lower() in _JSON_SUFFIXES else _read_delimited
     return read(path, columns, required, skips)
 
 
-def _plain(name: str) -> str:
+def _comparable(name: str) -> str:
+    """Makes "Image ID" and "image_id" the same."""
     return re.sub(r"[\W_]+", "", name.lower())
 
 
-def _match(names: Iterable[str], columns: Columns) -> dict[str, int]:
-    plain = [_plain(name) for name in names]
-    found = {key: [plain.index(_plain(n)) for n in known if _plain(n) in plain] for key, known in columns.items()}
-    return {key: places[0] for key, places in found.items() if places}
+def _find_columns(names: Iterable[str], columns: Columns) -> dict[str, int]:
+    """Gives the position among `names` of each wanted column that is there."""
+    present = [_comparable(name) for name in names]
+    positions = {}
+    for key, candidates in columns.items():
+        for candidate in map(_comparable, candidates):
+            if candidate in present:
+                positions[key] = present.index(candidate)
+                break
+    return positions
 
 
-def _wanted(columns: Columns) -> str:
-    return " and ".join(f"'{known[0]}'" for known in columns.values())
+def _listed(columns: Columns) -> str:
+    """Names the columns for a message."""
+    return " and ".join(f"'{names[0]}'" for names in columns.values())
 
 
-def _read_json_lines(
-    path: epath.Path, columns: Columns, required: Columns, skips: SkipReport
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    rows, first_problem = 0, "it is empty"
+def _read_json_lines(path: epath.Path, columns: Columns, required: Columns, skips: SkipReport) -> Iterator[TableRow]:
+    has_rows = False
+    first_cause = ""
     for number, line in enumerate(text_lines(path), 1):
         if not line.strip():
             continue
         place = f"{path.name}, line {number}"
-        try:
-            entry = json.loads(line)
-        except (ValueError, RecursionError):
-            entry = None
-        if not isinstance(entry, dict):
-            cause = "line that is not a JSON object"
-        elif required.keys() - (found := _match(entry, columns)).keys():
-            cause = f"line without {_wanted(required)}"
+        cells = _json_cells(line, columns)
+        if cells is not None and required.keys() <= cells.keys():
+            has_rows = True
+            yield TableRow(place, cells)
         else:
-            rows, values = rows + 1, list(entry.values())
-            yield place, {key: values[index] for key, index in found.items()}
-            continue
-        first_problem = f"the first is a {cause}" if first_problem == "it is empty" else first_problem
-        skips.add(cause, place)
-    if not rows:
-        raise InputError(f"{path}: has no usable line: {first_problem}. JSON Lines has one whole object on each line.")
+            cause = "line that is not a JSON object" if cells is None else f"line without {_listed(required)}"
+            first_cause = first_cause or cause
+            skips.add(cause, place)
+    if not has_rows:
+        problem = f"the first is a {first_cause}" if first_cause else "it is empty"
+        raise InputError(f"{path}: has no usable line: {problem}. JSON Lines has one whole object on each line.")
 
 
-def _find_header(path: epath.Path, columns: Columns) -> tuple[int, str, list[str]]:
-    """The header may come after a title, and it shows which delimiter is in use."""
-    top = list(itertools.islice(text_lines(path), _LINES_BEFORE_HEADER))
-    for (number, line), delimiter in itertools.product(enumerate(top), _DELIMITERS):
-        names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        if len(_match(names, columns)) == len(columns):
-            return number + 1, delimiter, names
-    start = f"It starts: {top[0].strip()[:80]!r}" if top else "It is empty"
-    raise InputError(f"{path}: has no header row with the columns {_wanted(columns)}. {start}.")
-
-
-def _read_delimited(
-    path: epath.Path, columns: Columns, required: Columns, skips: SkipReport
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    csv.field_size_limit(MAX_CELL)
-    header_lines, delimiter, names = _find_header(path, required)
-    found, width = _match(names, columns), max(index + 1 for index, name in enumerate(names) if name.strip())
-
-    def rows(**dialect: Any) -> Iterator[tuple[int, list[str]]]:
-        lines = (line.rstrip(" \r\n") + "\n" for line in itertools.islice(text_lines(path), header_lines, None))
-        reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, **dialect), header_lines + 1
-        try:
-            for cells in reader:
-                yield start, cells
-                start = header_lines + reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(f'{path}, line {start}: {error}. A quote inside a quoted cell is written "".') from error
-
-    # A stray quote would swallow the rows after it, so the quoting is checked before any row is used.
-    dialect: dict[str, Any] = {"strict": True}
+def _json_cells(line: str, columns: Columns) -> dict[str, Any] | None:
+    """Picks the wanted columns from a line, or gives None if it is not a JSON object."""
     try:
-        sum(1 for _ in rows(**dialect))
-    except InputError:
-        if delimiter != "\t":
-            raise
-        dialect = {"quoting": csv.QUOTE_NONE}  # in plain TSV a quote is only text
-    for number, cells in rows(**dialect):
+        entry = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(entry, dict):
+        return None
+    values = list(entry.values())
+    return {key: values[position] for key, position in _find_columns(entry, columns).items()}
+
+
+def _read_delimited(path: epath.Path, columns: Columns, required: Columns, skips: SkipReport) -> Iterator[TableRow]:
+    csv.field_size_limit(MAX_CELL)
+    header = _find_header(path, required)
+    positions = _find_columns(header.names, columns)
+    width = 1 + max(position for position, name in enumerate(header.names) if name.strip())
+
+    for number, raw_cells in _split_rows(path, header, quoted=_is_quoted(path, header)):
         place = f"{path.name}, line {number}"
-        if any(cell.strip() for cell in cells[width:]):
-            skips.add(f"row with more cells than the header (quote a text that holds {delimiter!r})", place)
-        elif any(cell.strip() for cell in cells) and _match(cells, columns) != found:
-            yield place, {key: cells[index].strip() if index < len(cells) else "" for key, index in found.items()}
+        cells = [cell.strip() for cell in raw_cells]
+        if any(cells[width:]):
+            skips.add(f"row with more cells than the header (quote a text that holds {header.delimiter!r})", place)
+            continue
+        repeats_header = _find_columns(cells, columns) == positions  # as where files were joined end to end
+        if repeats_header or not any(cells):
+            continue
+        cells += [""] * (len(header.names) - len(cells))
+        yield TableRow(place, {key: cells[position] for key, position in positions.items()})
+
+
+def _find_header(path: epath.Path, required: Columns) -> _Header:
+    """Finds the header row, which may come after a title, and shows which delimiter is in use."""
+    first_lines = list(itertools.islice(text_lines(path), _LINES_BEFORE_HEADER))
+    for number, line in enumerate(first_lines, 1):
+        for delimiter in _DELIMITERS:
+            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if len(_find_columns(names, required)) == len(required):
+                return _Header(number, delimiter, names)
+    start = f"It starts: {first_lines[0].strip()[:80]!r}" if first_lines else "It is empty"
+    raise InputError(f"{path}: has no header row with the columns {_listed(required)}. {start}.")
+
+
+def _is_quoted(path: epath.Path, header: _Header) -> bool:
+    """Checks the whole file's quoting before any row is used, since a stray quote would swallow the rows after it.
+
+    Bad quoting is an error, except in a TSV file: plain TSV has no quoting, and a quote in it is only text.
+    """
+    try:
+        for _ in _split_rows(path, header, quoted=True):
+            pass
+    except InputError:
+        if header.delimiter != "\t":
+            raise
+        return False
+    return True
+
+
+def _split_rows(path: epath.Path, header: _Header, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+    """Yields the cells of each row below the header, with the number of the line that the row starts on."""
+    lines = itertools.islice(text_lines(path), header.line_number, None)
+    reader = csv.reader(
+        (line.rstrip(" \r\n") + "\n" for line in lines),
+        delimiter=header.delimiter,
+        skipinitialspace=True,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        strict=quoted,
+    )
+    number = header.line_number + 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = header.line_number + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f'{path}, line {number}: {error}. A quote inside a quoted cell is written "".') from error

@@ -1,9 +1,11 @@
 """Files inside WebDataset tars, which are named `shard.tar::member.jpg`."""
 
 import contextlib
+import errno
 import functools
 import tarfile
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from etils import epath
 
@@ -14,16 +16,26 @@ _INDEXED_TARS = 64
 
 
 class DamagedTar(InputError):
-    pass
+    """The archive is cut short, is compressed, or is no tar."""
+
+
+class _Extent(NamedTuple):
+    """Where a member's content lies in its tar, in bytes."""
+
+    offset: int
+    size: int
 
 
 def members(path: epath.Path) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
-    """The whole files, in order; then DamagedTar if the archive ends early. Nothing is ever extracted to disk."""
-    size = path.stat().length
+    """Yields each whole file of a tar, with the open archive to read it from. Nothing is ever extracted to disk.
+
+    If the archive ends early, `DamagedTar` is raised after the files that come before the damage.
+    """
+    tar_size = path.stat().length
     try:
         with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
             for member in archive:
-                if member.offset_data + member.size > size:
+                if member.offset_data + member.size > tar_size:
                     raise tarfile.ReadError(f"it ends inside {member.name}")
                 if member.isfile():
                     yield member, archive
@@ -35,23 +47,25 @@ def members(path: epath.Path) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile
 
 
 @functools.lru_cache(_INDEXED_TARS)
-def _index(path: str) -> dict[str, tuple[int, int]]:
-    places = {}
+def _index(path: str) -> dict[str, _Extent]:
+    extents = {}
     with contextlib.suppress(DamagedTar):  # the members before the damage are still good
         for member, _ in members(epath.Path(path)):
-            places[member.name] = (member.offset_data, member.size)
-    return places
+            extents[member.name] = _Extent(member.offset_data, member.size)
+    return extents
 
 
 def is_member(name: str) -> bool:
+    """Tells whether a name is that of a file inside a tar."""
     return f".tar{SEPARATOR}" in name
 
 
 def read_member(name: str) -> bytes:
+    """Reads `shard.tar::member.jpg` with one seek, once the tar has been indexed."""
     path, _, member = name.partition(SEPARATOR)
-    if member not in _index(path):
-        raise FileNotFoundError(2, "No such file in the tar")
-    offset, size = _index(path)[member]
+    extent = _index(path).get(member)
+    if extent is None:
+        raise FileNotFoundError(errno.ENOENT, "No such file in the tar")
     with epath.Path(path).open("rb") as file:
-        file.seek(offset)
-        return file.read(size)
+        file.seek(extent.offset)
+        return file.read(extent.size)

@@ -48,8 +48,8 @@ def _without_masks(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_coco_file(path: epath.Path, required: tuple[str, ...]) -> CocoFile:
-    """`required` names the keys that every annotation must have."""
-    file = read_json_as(path, CocoFile, "COCO's layout", _without_masks)
+    """Reads and checks an annotation file. `required` names the keys that every annotation must have."""
+    file = read_json_as(path, CocoFile, "COCO's layout", object_hook=_without_masks)
     for index, annotation in enumerate(file.annotations):
         for key in required:
             if key not in annotation:
@@ -67,6 +67,6 @@ class _Captions(TypedDict):
 
 
 def read_coco_captions(path: epath.Path) -> list[tuple[str, str]]:
-    """Each caption with its image's id. Scoring needs no list of images."""
+    """Reads each caption with its image's id. The file may lack a list of images, which scoring does not need."""
     annotations = read_json_as(path, _Captions, "COCO's captions layout")["annotations"]
     return [(str(entry["image_id"]), entry["caption"]) for entry in annotations]

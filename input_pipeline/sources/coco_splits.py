@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from flexrel_jax.input_pipeline.sources.coco_file import read_coco_file
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
-from flexrel_jax.input_pipeline.support.files import read_json_as
+from flexrel_jax.input_pipeline.support.files import first_existing, read_json_as
 
 _KARPATHY_FILE = "dataset_coco.json"
 _PARTS = {"karpathy_train": ("train", "restval"), "karpathy_val": ("val",), "karpathy_test": ("test",)}
@@ -26,17 +26,19 @@ class KarpathyImage:
 
     @property
     def image_id(self) -> int:
-        return int(["0", *re.findall(r"\d+", self.filename)][-1])
+        """The COCO id, which is the last number in the file's name."""
+        numbers = re.findall(r"\d+", self.filename)
+        return int(numbers[-1]) if numbers else 0
 
-    @property
-    def names(self) -> list[str]:
-        """Where the 2014 and the 2017 downloads keep it."""
-        folder = "val2014" if "val2014" in self.filename else "train2014"
-        return [
-            f"{folder}/{self.filename}",
-            *(f"{s}2017/{self.image_id:012d}.jpg" for s in ("train", "val")),
-            self.filename,
-        ]
+    def name_in(self, folder: epath.Path) -> str:
+        """Finds the image below a 2014 or a 2017 download. A missing one gets its 2014 name."""
+        subfolder_2014 = "val2014" if "val2014" in self.filename else "train2014"
+        name_2014 = f"{subfolder_2014}/{self.filename}"
+        file_2017 = f"{self.image_id:012d}.jpg"
+        for name in (name_2014, f"train2017/{file_2017}", f"val2017/{file_2017}", self.filename):
+            if (folder / name).exists():
+                return name
+        return name_2014
 
 
 class _KarpathyFile(TypedDict):
@@ -44,26 +46,27 @@ class _KarpathyFile(TypedDict):
 
 
 def _karpathy_file(root: epath.Path) -> epath.Path | None:
-    return next(
-        (path for path in (root / "annotations" / _KARPATHY_FILE, root / _KARPATHY_FILE) if path.exists()), None
-    )
+    return first_existing([root / "annotations" / _KARPATHY_FILE, root / _KARPATHY_FILE])
 
 
 def karpathy_images(root: epath.Path, split: str) -> list[KarpathyImage]:
+    """Reads the images of `karpathy_train`, `karpathy_val` or `karpathy_test` from a COCO folder."""
     if split not in _PARTS:
         raise unknown_name("split", split, _PARTS)
-    if not (path := _karpathy_file(root)):
+    path = _karpathy_file(root)
+    if path is None:
         raise InputError(f"{root / 'annotations'}: has no {_KARPATHY_FILE}, which holds Karpathy's split.")
     images = read_json_as(path, _KarpathyFile, "Karpathy's layout")["images"]
     return [image for image in images if image.split in _PARTS[split]]
 
 
 def coco_test_ids(root: epath.Path) -> set[int | str]:
-    """`val2017` and Karpathy's test images, as far as the folder lists them."""
+    """Finds the ids of `val2017` and of Karpathy's test images, as far as the folder lists them."""
     ids: set[int | str] = set()
-    for path in (root / "annotations" / f"{kind}_val2017.json" for kind in ("instances", "captions")):
+    for kind in ("instances", "captions"):
+        path = root / "annotations" / f"{kind}_val2017.json"
         if path.exists():
-            ids |= {image["id"] for image in read_coco_file(path, ()).images}
+            ids |= {image["id"] for image in read_coco_file(path, required=()).images}
     if _karpathy_file(root):
         ids |= {image.image_id for image in karpathy_images(root, "karpathy_test")}
     if not ids:

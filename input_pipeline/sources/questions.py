@@ -1,127 +1,30 @@
-"""The official files of VQAv2, OK-VQA, GQA, VizWiz, MSRVTT-QA and MSVD-QA."""
+"""The question-answering benchmarks, each as a source of the images or videos that it asks about."""
 
 import collections
-import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, NotRequired
+from typing import NamedTuple
 
 from etils import epath
-from typing_extensions import TypedDict
 
 from flexrel_jax.input_pipeline.formats.tables import word_list
 from flexrel_jax.input_pipeline.records import Record
 from flexrel_jax.input_pipeline.sources.base import InMemorySource, SourceConfig
-from flexrel_jax.input_pipeline.sources.coco_file import Id
+from flexrel_jax.input_pipeline.sources.question_files import (
+    Question,
+    read_gqa,
+    read_video_questions,
+    read_vizwiz,
+    read_vqa,
+    read_vqa_answers,
+)
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import as_path, existing_folder, read_json, read_json_as
+from flexrel_jax.input_pipeline.support.files import as_path, existing_folder, first_existing, read_json
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Question:
-    question_id: str
-    image_id: str
-    text: str
-    answers: tuple[str, ...]  # empty in a test split
-    stemmed: bool = False
-    kind: str = ""  # VQAv2's answer type
-
-
-class _Answer(TypedDict):
-    answer: str
-    raw_answer: NotRequired[str]  # in OK-VQA's official file, whose `answer` is stemmed
-
-
-class _VqaAnnotation(TypedDict):
-    question_id: Id
-    image_id: NotRequired[Id]
-    answers: list[_Answer]
-    answer_type: NotRequired[str]
-
-
-class _VqaQuestion(TypedDict):
-    question_id: Id
-    image_id: int
-    question: str
-
-
-class _VqaAnnotations(TypedDict):
-    annotations: list[_VqaAnnotation]
-
-
-class _VqaQuestions(TypedDict):
-    questions: list[_VqaQuestion]
-
-
-class _Gqa(TypedDict):
-    imageId: Id
-    question: str
-    answer: NotRequired[str]
-
-
-class _VizWiz(TypedDict):
-    image: str
-    question: str
-    answers: NotRequired[list[_Answer]]
-
-
-class _Video(TypedDict):
-    id: Id
-    video_id: int
-    question: str
-    answer: str
-
-
-def _vqa_answers(path: epath.Path) -> list[Question]:
-    return [
-        Question(
-            str(entry["question_id"]),
-            str(entry.get("image_id", "")),
-            "",
-            tuple(answer["answer"] for answer in entry["answers"]),
-            any("raw_answer" in answer for answer in entry["answers"]),
-            entry.get("answer_type", ""),
-        )
-        for entry in read_json_as(path, _VqaAnnotations, "the layout of VQA's annotations")["annotations"]
-    ]
-
-
-def _vqa(path: epath.Path, answers: epath.Path | None = None) -> list[Question]:
-    """The answers are in the file beside it that has the official name, unless another is given."""
-    beside = path.with_name(path.name.replace("OpenEnded_", "").replace("questions", "annotations"))
-    answers = answers or (beside if beside != path and beside.exists() else None)
-    known = {question.question_id: question for question in (_vqa_answers(answers) if answers else ())}
-    return [
-        dataclasses.replace(
-            known.get(name := str(entry["question_id"]), Question(name, "", "", ())),
-            image_id=str(entry["image_id"]),
-            text=entry["question"],
-        )
-        for entry in read_json_as(path, _VqaQuestions, "the layout of VQA's questions")["questions"]
-    ]
-
-
-def _gqa(path: epath.Path) -> list[Question]:
-    entries = read_json_as(path, dict[str, _Gqa], "GQA's layout").items()
-    return [
-        Question(key, str(e["imageId"]), e["question"], (e["answer"],) if "answer" in e else ()) for key, e in entries
-    ]
-
-
-def _vizwiz(path: epath.Path) -> list[Question]:
-    entries = read_json_as(path, list[_VizWiz], "VizWiz's layout")
-    return [
-        Question(e["image"], e["image"], e["question"], tuple(a["answer"] for a in e.get("answers", ())))
-        for e in entries
-    ]
-
-
-def _video(path: epath.Path) -> list[Question]:
-    entries = read_json_as(path, list[_Video], "the layout of MSRVTT-QA and MSVD-QA")
-    return [Question(str(e["id"]), str(e["video_id"]), e["question"], (e["answer"],)) for e in entries]
-
-
 class Benchmark(NamedTuple):
+    """How one benchmark is read, scored and submitted."""
+
     title: str
     read: Callable[[epath.Path], list[Question]]
     file_names: tuple[str, ...]  # patterns for an image's id
@@ -129,56 +32,96 @@ class Benchmark(NamedTuple):
     submission_keys: tuple[str, str] = ("question_id", "answer")
 
 
-_COCO_NAMES = (*(f"COCO_{split}_{{:0>12}}.jpg" for split in ("val2014", "train2014", "test2015")), "{:0>12}.jpg")
+_COCO_NAMES = (
+    "COCO_val2014_{:0>12}.jpg",
+    "COCO_train2014_{:0>12}.jpg",
+    "COCO_test2015_{:0>12}.jpg",
+    "{:0>12}.jpg",
+)
 BENCHMARKS = {
-    "vqav2": Benchmark("VQAv2", _vqa, _COCO_NAMES),
-    "okvqa": Benchmark("OK-VQA", _vqa, _COCO_NAMES),
-    "gqa": Benchmark("GQA", _gqa, ("{}.jpg",), True, ("questionId", "prediction")),
-    "vizwiz": Benchmark("VizWiz", _vizwiz, ("{}",), False, ("image", "answer")),
-    "msrvtt_qa": Benchmark("MSRVTT-QA", _video, ("video{}.mp4",), True, ("id", "answer")),
-    "msvd_qa": Benchmark("MSVD-QA", _video, ("vid{}.avi",), True, ("id", "answer")),
+    "vqav2": Benchmark("VQAv2", read_vqa, _COCO_NAMES),
+    "okvqa": Benchmark("OK-VQA", read_vqa, _COCO_NAMES),
+    "gqa": Benchmark("GQA", read_gqa, ("{}.jpg",), exact_match=True, submission_keys=("questionId", "prediction")),
+    "vizwiz": Benchmark("VizWiz", read_vizwiz, ("{}",), submission_keys=("image", "answer")),
+    "msrvtt_qa": Benchmark(
+        "MSRVTT-QA", read_video_questions, ("video{}.mp4",), exact_match=True, submission_keys=("id", "answer")
+    ),
+    "msvd_qa": Benchmark(
+        "MSVD-QA", read_video_questions, ("vid{}.avi",), exact_match=True, submission_keys=("id", "answer")
+    ),
 }
 
 
-def read_answers(path: epath.Path) -> tuple[list[Question], bool]:
-    """Any benchmark's file of answers, told by its layout, and whether it is scored by exact match."""
+class Answers(NamedTuple):
+    questions: list[Question]
+    exact_match: bool  # or else VQA accuracy
+
+
+def read_answers(path: epath.Path) -> Answers:
+    """Reads any benchmark's file of answers. Its layout tells which benchmark it is, and so how it is scored."""
     content = read_json(path)
     if isinstance(content, dict):
-        is_vqa = bool({"annotations", "questions"} & content.keys())
-        return (_vqa_answers(path), False) if is_vqa else (_gqa(path), True)
-    is_video = isinstance(content, list) and any(isinstance(entry, dict) and "video_id" in entry for entry in content)
-    return (_video(path), True) if is_video else (_vizwiz(path), False)
-
-
-def _youtube_names(*folders: epath.Path) -> dict[str, str]:
-    """MSVD's clips keep their original names; the mapping gives "vid1" for each."""
-    paths = [path for folder in folders if (path := folder / "youtube_mapping.txt").exists()]
-    pairs = (line.split() for path in paths for line in word_list(path))
-    return {f"{pair[-1]}.avi": f"{pair[0]}.avi" for pair in pairs}
+        if "annotations" in content or "questions" in content:
+            return Answers(read_vqa_answers(path), exact_match=False)
+        return Answers(read_gqa(path), exact_match=True)
+    entries = content if isinstance(content, list) else []
+    if any(isinstance(entry, dict) and "video_id" in entry for entry in entries):
+        return Answers(read_video_questions(path), exact_match=True)
+    return Answers(read_vizwiz(path), exact_match=False)
 
 
 class QuestionSource(InMemorySource):
-    """One record an image or video, with no regions."""
+    """Has one record for each image or video, with no regions.
+
+    Attributes:
+        benchmark: Which benchmark it is.
+        questions: The questions by image id, including those whose image has no file.
+    """
 
     def __init__(self, config: SourceConfig, skips: SkipReport) -> None:
-        self.benchmark, path = BENCHMARKS[config.kind], as_path(config.path)
-        path = path / "questions.json" if path.is_dir() else path
+        self.benchmark = BENCHMARKS[config.kind]
+        path = as_path(config.path)
+        if path.is_dir():
+            path = path / "questions.json"
         folder = existing_folder(config.images or path.parent, "image folder")
-        given_answers = self.benchmark.read is _vqa and config.annotations
-        questions = _vqa(path, as_path(config.annotations[0])) if given_answers else self.benchmark.read(path)
-        by_image = collections.defaultdict(list)
-        for question in questions:
-            by_image[question.image_id].append(question)
-        self.questions = dict(list(by_image.items())[: config.max_images or None])
+        if self.benchmark.read is read_vqa and config.annotations:
+            questions = read_vqa(path, answers_path=as_path(config.annotations[0]))
+        else:
+            questions = self.benchmark.read(path)
+        self.questions = _group_by_image(questions, config.max_images)
+        super().__init__(f"{self.benchmark.title}, {path}", self._find_files(path, folder, skips))
 
-        renamed, records = _youtube_names(path.parent, folder, folder.parent), []
+    def _find_files(self, path: epath.Path, folder: epath.Path, skips: SkipReport) -> list[Record]:
+        youtube_names = _youtube_names(path.parent, folder, folder.parent)
+        records = []
         for image_id in self.questions:
             names = [pattern.format(image_id) for pattern in self.benchmark.file_names]
-            names += [renamed[name] for name in names if name in renamed]
-            if name := next((name for name in names if (folder / name).exists()), None):
-                records.append(Record.without_regions(image_id, str(folder / name), apply_exif=True))
+            names += [youtube_names[name] for name in names if name in youtube_names]
+            file = first_existing(folder / name for name in names)
+            if file:
+                records.append(Record(image_id, file, apply_exif=True))
             else:
                 skips.add("image with no file (its questions count as wrong)", str(folder / names[0]))
         if self.questions and not records:
             raise InputError(f"{folder}: holds none of the files that {path.name} asks about, such as {names[0]}.")
-        super().__init__(f"{self.benchmark.title}, {path}", records)
+        return records
+
+
+def _group_by_image(questions: list[Question], max_images: int) -> dict[str, list[Question]]:
+    by_image = collections.defaultdict(list)
+    for question in questions:
+        by_image[question.image_id].append(question)
+    kept_ids = list(by_image)[: max_images or None]
+    return {image_id: by_image[image_id] for image_id in kept_ids}
+
+
+def _youtube_names(*folders: epath.Path) -> dict[str, str]:
+    """Maps a name such as "vid1.avi" to the original one, which MSVD's clips keep."""
+    names = {}
+    for folder in folders:
+        mapping = folder / "youtube_mapping.txt"
+        if mapping.exists():
+            for line in word_list(mapping):
+                words = line.split()
+                names[f"{words[-1]}.avi"] = f"{words[0]}.avi"
+    return names

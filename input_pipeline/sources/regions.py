@@ -1,4 +1,4 @@
-"""Regions files: one JSON object a line, with boxes in pixels. docs/formats.md describes them."""
+"""Regions files: one JSON object a line, with boxes in pixels. docs/data.md describes them."""
 
 import array
 import bisect
@@ -15,7 +15,7 @@ from etils import epath
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, image_size
 from flexrel_jax.input_pipeline.records import Record, Style, clean_record
-from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
+from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, Source, SourceConfig
 from flexrel_jax.input_pipeline.support.errors import InputError, first_problem
 from flexrel_jax.input_pipeline.support.files import as_path, resolve_image
 from flexrel_jax.input_pipeline.support.progress import progress
@@ -38,10 +38,13 @@ class Line(pydantic.BaseModel):
 
 
 def region_entry(box: Iterable[float] | None, caption: str, **more: Any) -> dict[str, Any]:
-    return {"box": None if box is None else [round(float(value), 2) for value in box], "caption": caption, **more}
+    """Makes one region of a line, from a box in pixels or None for the whole image. `more` adds other keys."""
+    rounded = None if box is None else [round(float(value), 2) for value in box]
+    return {"box": rounded, "caption": caption, **more}
 
 
 def format_line(image: str, image_id: int | str, regions: Sequence[dict[str, Any]]) -> bytes:
+    """Encodes an image and its `region_entry`s as one line of a regions file."""
     line = json.dumps({"image": image, "image_id": image_id, "regions": regions}, ensure_ascii=False)
     return f"{line}\n".encode(errors="backslashreplace")
 
@@ -58,6 +61,7 @@ def _parse(line: bytes, place: str) -> Line:
 
 
 def region_files(path: epath.Path) -> list[epath.Path]:
+    """Lists the regions files in a folder, or just the one file that was named."""
     if not path.exists():
         raise InputError(f"{path}: does not exist.")
     files = sorted(path.glob("regions*.jsonl")) if path.is_dir() else [path]
@@ -67,29 +71,47 @@ def region_files(path: epath.Path) -> list[epath.Path]:
 
 
 class RegionsSource(Source):
-    """A file, or a folder of them. Every line is checked at the start, and only its offset stays in memory."""
+    """Reads a regions file, or a folder of them.
+
+    Every line is checked at the start, and only its offset stays in memory.
+    """
 
     def __init__(self, config: SourceConfig, skips: SkipReport) -> None:
         path = as_path(config.path)
-        self.name, self._skips, self._files = str(path), skips, region_files(path)
-        self._images = as_path(config.images) if config.images else None
-        self._offsets, self._ends = array.array("q"), []
-        digest, styles, labels = hashlib.sha256(), set(), set()
-        for file in progress(self._files, "Checking", "files"):
-            for offset, line in self._lines(file):
-                if config.max_images and len(self._offsets) == config.max_images:
-                    break
-                self._offsets.append(offset)
-                digest.update(line.model_dump_json(include={"image_id", "regions"}).encode())
-                styles |= {region.style for region in line.regions}
-                labels |= {region.caption.strip() for region in line.regions if region.style == "label"}
-            self._ends.append(len(self._offsets))
+        self.name = str(path)
+        self._skips = skips
+        self._files = region_files(path)
+        self._image_folder = as_path(config.images) if config.images else None
+        self._offsets = array.array("q")  # for each record, the byte at which its line starts
+        self._file_ends: list[int] = []  # for each file, the number of records up to its end
+
+        digest = hashlib.sha256()
+        styles = set()
+        labels = set()
+        for line in self._index_files(config.max_images):
+            digest.update(line.model_dump_json(include={"image_id", "regions"}).encode())
+            for region in line.regions:
+                styles.add(region.style)
+                if region.style == "label":
+                    labels.add(region.caption.strip())
         if not self._offsets:
             raise InputError(f"{path}: the dataset is empty: no image has a region.")
         self.styles = frozenset(Style[name.upper()] for name in styles)
-        self.class_names, self.fingerprint = tuple(sorted(labels - {""})), digest.hexdigest()[:16]
+        self.class_names = tuple(sorted(labels - {""}))
+        self.fingerprint = digest.hexdigest()[:FINGERPRINT_LENGTH]
 
-    def _lines(self, path: epath.Path) -> Iterator[tuple[int, Line]]:
+    def _index_files(self, max_images: int) -> Iterator[Line]:
+        """Notes where each record's line is, and yields the line."""
+        for file in progress(self._files, "Checking", "files"):
+            for offset, line in self._lines_with_regions(file):
+                if max_images and len(self._offsets) == max_images:
+                    break
+                self._offsets.append(offset)
+                yield line
+            self._file_ends.append(len(self._offsets))
+
+    def _lines_with_regions(self, path: epath.Path) -> Iterator[tuple[int, Line]]:
+        """Yields each such line with its offset in bytes, and counts the lines that have no region."""
         offset = 0
         with path.open("rb") as file:
             for number, text in enumerate(file, 1):
@@ -105,18 +127,26 @@ class RegionsSource(Source):
         return len(self._offsets)
 
     def __getitem__(self, index: int) -> Record:
-        path = self._files[bisect.bisect_right(self._ends, index)]
+        path = self._files[bisect.bisect_right(self._file_ends, index)]
         with path.open("rb") as file:
             file.seek(self._offsets[index])
             line = _parse(file.readline(), f"{path}, changed while in use")
-        image = resolve_image(line.image, self._images or path.parent)
-        image_id, regions = line.image if line.image_id is None else str(line.image_id), line.regions
+        return self._to_record(line, path)
+
+    def _to_record(self, line: Line, path: epath.Path) -> Record:
+        image = resolve_image(line.image, self._image_folder or path.parent)
+        image_id = line.image if line.image_id is None else str(line.image_id)
         try:
             width, height = image_size(image, apply_exif=True)
         except UnreadableImage:  # counted, with its cause, by whoever loads the pixels
             return Record.without_regions(image_id, image)
-        boxes = np.array([region.box or (0, 0, width, height) for region in regions]).reshape(-1, 4)
-        if len(boxes) and boxes.max() <= 1 < min(width, height):
+
+        whole_image = (0, 0, width, height)
+        pixel_boxes = np.array([region.box or whole_image for region in line.regions])
+        look_like_fractions = len(pixel_boxes) > 0 and pixel_boxes.max() <= 1
+        if look_like_fractions and min(width, height) > 1:
             raise InputError(f"{path}: the boxes of {line.image} are all within 0 to 1. Give them in pixels.")
-        texts, styles = [r.caption for r in regions], [Style[r.style.upper()] for r in regions]
-        return clean_record(image_id, image, box_ops.normalise(boxes, width, height), texts, styles, self._skips, True)
+        boxes = box_ops.normalise(pixel_boxes, width, height)
+        texts = [region.caption for region in line.regions]
+        styles = [Style[region.style.upper()] for region in line.regions]
+        return clean_record(image_id, image, boxes, texts, styles, self._skips, apply_exif=True)

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from etils import epath
@@ -20,8 +21,13 @@ from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 GROUP_CAPTION_FILE = "caption.txt"
 _COLUMNS = {"image": ("image_hash",), "caption": ("caption", "anonymous_caption")}
+_NO_FILE = "image with no file"
 
-_Entry = tuple[str, epath.Path, str | None]  # the id, the image, and its caption
+
+class _Entry(NamedTuple):
+    image_id: str
+    image: epath.Path
+    caption: str | None  # a distractor has none
 
 
 class _SeedGroup(TypedDict):
@@ -30,73 +36,90 @@ class _SeedGroup(TypedDict):
 
 
 def without_quotes(caption: str) -> str:
-    """relsim's captions come wrapped in stray double quotes, as models' replies often do."""
+    """Removes the stray double quotes that wrap relsim's captions, and often a model's reply."""
     return caption.strip().strip('"\u201c\u201d').strip()
 
 
-def _source(name: object, entries: Iterable[_Entry], config: SourceConfig, skips: SkipReport) -> Source:
-    def records() -> Iterator[Record]:
-        for image_id, image, caption in entries:
-            if not image.exists():  # relsim's images are downloaded by address, and many addresses are dead
-                skips.add("image with no file", str(image))
-            elif caption is None:
-                yield Record.without_regions(image_id, str(image), apply_exif=True)
-            else:
-                texts, box = [without_quotes(caption)], np.array([WHOLE_IMAGE])
-                if (record := clean_record(image_id, str(image), box, texts, [Style.ANONYMOUS], skips, True)).texts:
-                    yield record
-
-    found = list(itertools.islice(records(), config.max_images or None))
-    if not found and (missing := skips.as_dict().get("image with no file")):
-        raise InputError(f"{name}: none of its images is there, such as {missing['examples'][0]}.")
-    return InMemorySource(str(name), found)
-
-
 def read_relsim(config: SourceConfig, skips: SkipReport) -> Source:
-    """`seed_group.json`, `anonymous_captions_*.jsonl`, or the list of distractors, which has no captions."""
+    """Reads `seed_group.json`, `anonymous_captions_*.jsonl`, or the list of distractors, which has no captions."""
     path = as_path(config.path)
     folder = existing_folder(config.images or path.parent, "image folder")
-    entries: Iterable[_Entry]
-    if path.suffix == ".json":
-        names = (
-            (
-                f"group_{index}/{hashlib.md5(url.encode(), usedforsecurity=False).hexdigest()}",
-                group["anonymous_caption"],
-            )
-            for index, group in enumerate(read_json_as(path, list[_SeedGroup], "the layout of seed_group.json"))
-            for url in group["image_urls"]
-        )
-        entries = ((name, folder / f"{name}.png", caption) for name, caption in names)
-    else:
-        rows = (row for _, row in read_table(path, _COLUMNS, skips, optional=("caption",)))
-        entries = ((str(row["image"]), folder / f"{row['image']}.png", row.get("caption")) for row in rows)
-    return _source(path, entries, config, skips)
+    entries = _seed_entries(path, folder) if path.suffix == ".json" else _table_entries(path, folder, skips)
+    return _as_source(str(path), entries, config, skips)
+
+
+def _seed_entries(path: epath.Path, folder: epath.Path) -> Iterator[_Entry]:
+    """Lists the seed groups' images, each of which is stored under the MD5 hash of its address."""
+    groups = read_json_as(path, list[_SeedGroup], "the layout of seed_group.json")
+    for number, group in enumerate(groups):
+        for url in group["image_urls"]:
+            url_hash = hashlib.md5(url.encode(), usedforsecurity=False).hexdigest()
+            name = f"group_{number}/{url_hash}"
+            yield _Entry(name, folder / f"{name}.png", group["anonymous_caption"])
+
+
+def _table_entries(path: epath.Path, folder: epath.Path, skips: SkipReport) -> Iterator[_Entry]:
+    for row in read_table(path, _COLUMNS, skips, optional=("caption",)):
+        name = str(row.cells["image"])
+        yield _Entry(name, folder / f"{name}.png", row.cells.get("caption"))
 
 
 def list_groups(root: epath.Path) -> dict[epath.Path, list[epath.Path]]:
-    """Each subfolder that holds images, with them."""
-    folders = (path for path in sorted(root.iterdir()) if path.is_dir() and not path.name.startswith("."))
-    if not (groups := {folder: images for folder in folders if (images := list(list_images(folder)))}):
+    """Maps each subfolder that holds images to those images."""
+    groups = {}
+    for folder in sorted(root.iterdir()):
+        if folder.is_dir() and not folder.name.startswith("."):
+            images = list(list_images(folder))
+            if images:
+                groups[folder] = images
+    if not groups:
         raise InputError(f"{root}: has no subfolder with images. Each group is one subfolder.")
     return groups
 
 
 def read_groups(config: SourceConfig, skips: SkipReport) -> Source:
+    """Reads a folder of subfolders, in each of which the images share one caption."""
     root = existing_folder(config.path, "folder of groups")
     entries: list[_Entry] = []
     for folder, images in list_groups(root).items():
-        if (folder / GROUP_CAPTION_FILE).exists():
-            caption = " ".join(text_lines(folder / GROUP_CAPTION_FILE))
-            entries += [(str(image.relative_to(root)), image, " ".join(caption.split())) for image in images]
-        else:
+        caption_file = folder / GROUP_CAPTION_FILE
+        if not caption_file.exists():
             skips.add(f"group with no {GROUP_CAPTION_FILE}", str(folder))
+            continue
+        words = "".join(text_lines(caption_file)).split()
+        caption = " ".join(words)
+        entries += [_Entry(str(image.relative_to(root)), image, caption) for image in images]
     if not entries:
         raise InputError(f"{root}: no group has a {GROUP_CAPTION_FILE}. `flexrel anonymize` can write the captions.")
-    return _source(root, entries, config, skips)
+    return _as_source(str(root), entries, config, skips)
 
 
 def read_images(config: SourceConfig, skips: SkipReport) -> Source:
-    """Images with no text, as distractors."""
+    """Reads images with no text, as distractors."""
     prefix = f"{as_path(config.path)}/"
-    entries = ((path.removeprefix(prefix), epath.Path(path), None) for path in find_images([config.path]))
-    return _source(config.path, entries, config, skips)
+    paths = find_images([config.path])
+    entries = (_Entry(path.removeprefix(prefix), epath.Path(path), caption=None) for path in paths)
+    return _as_source(config.path, entries, config, skips)
+
+
+def _as_source(name: str, entries: Iterable[_Entry], config: SourceConfig, skips: SkipReport) -> Source:
+    records = list(itertools.islice(_records(entries, skips), config.max_images or None))
+    missing = skips.as_dict().get(_NO_FILE)
+    if missing and not records:
+        raise InputError(f"{name}: none of its images is there, such as {missing['examples'][0]}.")
+    return InMemorySource(name, records)
+
+
+def _records(entries: Iterable[_Entry], skips: SkipReport) -> Iterator[Record]:
+    for entry in entries:
+        image = str(entry.image)
+        if not entry.image.exists():  # relsim's images are downloaded by address, and many addresses are dead
+            skips.add(_NO_FILE, image)
+        elif entry.caption is None:
+            yield Record.without_regions(entry.image_id, image, apply_exif=True)
+        else:
+            boxes = np.array([WHOLE_IMAGE])
+            texts = [without_quotes(entry.caption)]
+            record = clean_record(entry.image_id, image, boxes, texts, [Style.ANONYMOUS], skips, apply_exif=True)
+            if record.texts:
+                yield record

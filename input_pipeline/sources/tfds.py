@@ -15,7 +15,7 @@ from etils import epath
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.formats import prepared
 from flexrel_jax.input_pipeline.records import Record, Style, clean_record
-from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
+from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, Source, SourceConfig
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
 from flexrel_jax.input_pipeline.support.files import existing_folder
 from flexrel_jax.input_pipeline.support.skips import SkipReport
@@ -24,63 +24,54 @@ _OPEN_SHARDS = 128  # each holds its index in memory, so the number must not fol
 _SPLIT_ALIASES = {"val": "validation", "validation": "val"}  # `coco` says one, and `coco_captions` the other
 
 
-def _version_folder(folder: epath.Path) -> epath.Path:
-    """The folder itself, or the newest version below it."""
-    if (folder / "dataset_info.json").exists():
-        return folder
-    versions = [
-        path.parent for path in folder.glob("*/dataset_info.json") if tfds.core.Version.is_valid(path.parent.name)
-    ]
-    if versions:
-        return max(versions, key=lambda path: tfds.core.Version(path.name))
-    unfinished = (folder / prepared.MANIFEST).exists()
-    hint = "Run `flexrel prepare` again to finish it" if unfinished else "Name a folder such as coco/2017/1.1.0"
-    raise InputError(f"{folder}: has no dataset_info.json, so it is not a TFDS dataset. {hint}.")
-
-
-def _open_shard(path: str) -> ArrayRecordReader:
-    reader = ArrayRecordReader(path, "readahead_buffer_size:0,max_parallelism:0", file_reader_buffer_size=1 << 15)
-    if not reader.ok():
-        raise InputError(f"{path}: the shard is missing or damaged.")
-    return reader
-
-
 class TfdsSource(Source):
-    """ArrayRecord shards have random access. TFRecord shards can only be read in order."""
+    """Reads one split of a TFDS folder.
+
+    ArrayRecord shards have random access. TFRecord shards can only be read in order, with `scan`.
+    """
 
     def __init__(self, config: SourceConfig, skips: SkipReport) -> None:
-        folder = _version_folder(existing_folder(config.path, "TFDS folder"))
-        manifest = prepared.read_manifest(folder)
-        try:
-            self._builder = tfds.builder_from_directory(folder)
-        except Exception as error:  # TFDS and protobuf raise many types
-            raise InputError(f"{folder}: TFDS cannot open it: {str(error).strip().splitlines()[0]}") from error
-        splits, features = self._builder.info.splits, self._builder.info.features
-        self._split = config.split if config.split in splits else _SPLIT_ALIASES.get(config.split, "")
-        if self._split not in splits:
-            raise InputError(f"{folder}: {unknown_name('split', config.split, list(splits))}")
-        self.name, self._folder, self._skips = f"{folder} ({self._split})", folder, skips
-        self._shards = splits[self._split].file_instructions
-        self._ends = list(itertools.accumulate(shard.examples_in_shard for shard in self._shards))
-        if not self._ends:
+        self._folder = _version_folder(existing_folder(config.path, "TFDS folder"))
+        self._skips = skips
+        manifest = prepared.read_manifest(self._folder)
+        self._builder = _open_builder(self._folder)
+        info = self._builder.info
+        self._split = _find_split(config.split, list(info.splits), self._folder)
+        self.name = f"{self._folder} ({self._split})"
+
+        self._shards = info.splits[self._split].file_instructions
+        if not self._shards:
             raise InputError(f"{self.name}: the dataset is empty.")
-        self._size = min(self._ends[-1], config.max_images or self._ends[-1])
-        self._shard = functools.lru_cache(_OPEN_SHARDS)(_open_shard)
-        self._random_access = self._builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD
+        self._shard_ends = list(itertools.accumulate(shard.examples_in_shard for shard in self._shards))
+        total = self._shard_ends[-1]
+        self._size = min(total, config.max_images or total)
+        self._shard_reader = functools.lru_cache(_OPEN_SHARDS)(_open_shard)
+        self._random_access = info.file_format == tfds.core.FileFormat.ARRAY_RECORD
 
         if manifest:
-            about = manifest["splits"][self._split]
-            self.class_names, self.styles = tuple(about["class_names"]), frozenset(map(Style, about["styles"]))
-            self.fingerprint, self._to_record = about["fingerprint"], prepared.to_record
-        elif {"image", "image/id", "objects"} <= features.keys() and "label" in features["objects"].keys():  # noqa: SIM118
-            self.class_names = tuple(features["objects"]["label"].names)
-            self.styles = frozenset({Style.LABEL, Style.CAPTION} if "captions" in features else {Style.LABEL})
-            self.fingerprint = hashlib.sha256(f"{self._builder.info.full_name} {self._ends}".encode()).hexdigest()[:16]
+            self._describe_prepared(manifest["splits"][self._split])
+            self._to_record = prepared.to_record
+        elif _is_stock_coco(info.features):
+            self._describe_stock_coco()
             self._to_record = self._from_stock_coco
         else:
+            features = ", ".join(info.features)
             raise InputError(
-                f"{folder}: is not coco, coco_captions or from `flexrel prepare`. It has: {', '.join(features)}."
+                f"{self._folder}: is not coco, coco_captions or from `flexrel prepare`. It has: {features}."
             )
+
+    def _describe_prepared(self, split: dict[str, Any]) -> None:
+        """Takes on the class names, styles and fingerprint of the source that the split was prepared from."""
+        self.class_names = tuple(split["class_names"])
+        self.styles = frozenset(map(Style, split["styles"]))
+        self.fingerprint = split["fingerprint"]
+
+    def _describe_stock_coco(self) -> None:
+        info = self._builder.info
+        self.class_names = tuple(info.features["objects"]["label"].names)
+        self.styles = frozenset({Style.LABEL, Style.CAPTION} if "captions" in info.features else {Style.LABEL})
+        identity = f"{info.full_name} {self._shard_ends}"
+        self.fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:FINGERPRINT_LENGTH]
 
     def __len__(self) -> int:
         return self._size
@@ -91,37 +82,92 @@ class TfdsSource(Source):
                 f"{self.name}: is in TFRecord files, and training needs random access. Convert it once:\n"
                 f"  flexrel prepare --kind tfds --path {self._folder} --split {self._split} --output NEW_FOLDER"
             )
-        number = bisect.bisect_right(self._ends, index)
-        shard = self._shards[number]
+        shard_number = bisect.bisect_right(self._shard_ends, index)
+        shard = self._shards[shard_number]
+        shard_start = self._shard_ends[shard_number] - shard.examples_in_shard
         try:
-            (serialized,) = self._shard(shard.filename).read([index - self._ends[number] + shard.examples_in_shard])
+            (serialized,) = self._shard_reader(shard.filename).read([index - shard_start])
         except RuntimeError as error:
             raise InputError(f"{shard.filename}: the shard is damaged: {error}") from error
-        decoders = {"image": tfds.decode.SkipDecoding()}
-        return self._to_record(self._builder.info.features.deserialize_example_np(serialized, decoders=decoders))
+        example = self._builder.info.features.deserialize_example_np(serialized, decoders=_keep_image_encoded())
+        return self._to_record(example)
 
     def scan(self, start: int, stop: int) -> Iterator[Record]:
         if self._random_access or start == stop:
             return super().scan(start, stop)
         in_file_order = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
         dataset = self._builder.as_dataset(
-            f"{self._split}[{start}:{stop}]", decoders={"image": tfds.decode.SkipDecoding()}, read_config=in_file_order
+            f"{self._split}[{start}:{stop}]", decoders=_keep_image_encoded(), read_config=in_file_order
         )
         return map(self._to_record, dataset.as_numpy_iterator())
 
     def _from_stock_coco(self, example: dict[str, Any]) -> Record:
-        image_id, objects = str(example["image/id"]), example["objects"]
-        crowd = np.asarray(objects["is_crowd"], bool)
-        for index in np.flatnonzero(crowd):
+        image_id = str(example["image/id"])
+        objects = example["objects"]
+        is_crowd = np.asarray(objects["is_crowd"], bool)
+        for index in np.flatnonzero(is_crowd):
             self._skips.add("crowd box", f"image {image_id}, object {index}")
-        labels = [self.class_names[label] for label in np.asarray(objects["label"])[~crowd]]
-        captions = prepared.as_texts(example["captions"]["text"]) if "captions" in example else []
-        whole = np.tile(box_ops.WHOLE_IMAGE, (len(captions), 1))
+        object_boxes = box_ops.from_yxyx(objects["bbox"])[~is_crowd]
+        class_numbers = np.asarray(objects["label"])[~is_crowd]
+        labels = [self.class_names[number] for number in class_numbers]
+
+        encoded_captions = example["captions"]["text"] if "captions" in example else []
+        captions = [prepared.as_text(caption) for caption in encoded_captions]
+        caption_boxes = np.tile(box_ops.WHOLE_IMAGE, (len(captions), 1))
         return clean_record(
-            image_id,
-            prepared.as_bytes(example["image"]),
-            np.concatenate([box_ops.from_yxyx(objects["bbox"])[~crowd], whole]),
-            labels + captions,
-            [Style.LABEL] * len(labels) + [Style.CAPTION] * len(captions),
-            self._skips,
+            image_id=image_id,
+            image=prepared.as_bytes(example["image"]),
+            boxes=np.concatenate([object_boxes, caption_boxes]),
+            texts=labels + captions,
+            styles=[Style.LABEL] * len(labels) + [Style.CAPTION] * len(captions),
+            skips=self._skips,
         )
+
+
+def _version_folder(folder: epath.Path) -> epath.Path:
+    """Finds the dataset: the folder itself, or the newest version below it."""
+    if (folder / "dataset_info.json").exists():
+        return folder
+    subfolders = [path.parent for path in folder.glob("*/dataset_info.json")]
+    versions = [path for path in subfolders if tfds.core.Version.is_valid(path.name)]
+    if versions:
+        return max(versions, key=lambda path: tfds.core.Version(path.name))
+    unfinished = (folder / prepared.MANIFEST).exists()
+    hint = "Run `flexrel prepare` again to finish it" if unfinished else "Name a folder such as coco/2017/1.1.0"
+    raise InputError(f"{folder}: has no dataset_info.json, so it is not a TFDS dataset. {hint}.")
+
+
+def _open_builder(folder: epath.Path) -> tfds.core.DatasetBuilder:
+    try:
+        return tfds.builder_from_directory(folder)
+    except Exception as error:  # TFDS and protobuf raise many types
+        first_line = str(error).strip().splitlines()[0]
+        raise InputError(f"{folder}: TFDS cannot open it: {first_line}") from error
+
+
+def _find_split(name: str, splits: list[str], folder: epath.Path) -> str:
+    if name in splits:
+        return name
+    if _SPLIT_ALIASES.get(name) in splits:
+        return _SPLIT_ALIASES[name]
+    raise InputError(f"{folder}: {unknown_name('split', name, splits)}")
+
+
+def _is_stock_coco(features: tfds.features.FeaturesDict) -> bool:
+    if not {"image", "image/id", "objects"} <= features.keys():
+        return False
+    object_fields = features["objects"].keys()
+    return "label" in object_fields
+
+
+def _open_shard(path: str) -> ArrayRecordReader:
+    """Opens a shard for random access, with no reading ahead and no threads of its own."""
+    reader = ArrayRecordReader(path, "readahead_buffer_size:0,max_parallelism:0", file_reader_buffer_size=32 * 1024)
+    if not reader.ok():
+        raise InputError(f"{path}: the shard is missing or damaged.")
+    return reader
+
+
+def _keep_image_encoded() -> dict[str, Any]:
+    """Makes the decoders that leave an image as its file's bytes, so that every source is decoded the same way."""
+    return {"image": tfds.decode.SkipDecoding()}

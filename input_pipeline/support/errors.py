@@ -13,15 +13,18 @@ class InputError(Exception):
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
-    """An error for a misspelt name, which suggests the nearest known one or else lists them all."""
+    """Makes the error for a misspelt name, which suggests the nearest known one or else lists them all."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(name, choices, n=1)
-    hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices) or '(none)'}."
-    return InputError(f"Unknown {what} '{name}'. {hint}")
+    if nearest:
+        return InputError(f"Unknown {what} '{name}'. Did you mean '{nearest[0]}'?")
+    listed = ", ".join(choices) or "(none)"
+    return InputError(f"Unknown {what} '{name}'. Choose from: {listed}.")
 
 
 def first_problem(error: "pydantic.ValidationError") -> str:
-    """Such as "images[3].width: Field required"."""
-    first = error.errors()[0]
-    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
-    return f"{place}: {first['msg']}" if place else first["msg"]
+    """Describes the first thing that failed validation, such as "images[3].width: Field required"."""
+    problem = error.errors()[0]
+    steps = [f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]]
+    place = "".join(steps).lstrip(".")
+    return f"{place}: {problem['msg']}" if place else problem["msg"]

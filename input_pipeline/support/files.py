@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import pydantic
@@ -20,21 +20,32 @@ def is_remote(path: PathLike) -> bool:
 
 
 def as_path(path: PathLike) -> epath.Path:
-    """An absolute path with `~` expanded; Orbax takes no other kind."""
-    return epath.Path(path) if is_remote(path) else epath.Path(path).expanduser().resolve()
+    """Makes a local path absolute, with `~` expanded, since Orbax takes no other kind. A remote one stays as it is."""
+    if is_remote(path):
+        return epath.Path(path)
+    return epath.Path(path).expanduser().resolve()
 
 
 def existing_folder(path: PathLike, what: str) -> epath.Path:
+    """Checks that a folder is there. `what` names it in the message, as in "COCO folder"."""
     folder = as_path(path)
     if not folder.is_dir():
-        raise InputError(f"{folder}: the {what} {'is not a folder' if folder.exists() else 'does not exist'}.")
+        problem = "is not a folder" if folder.exists() else "does not exist"
+        raise InputError(f"{folder}: the {what} {problem}.")
     return folder
 
 
+def first_existing(paths: Iterable[epath.Path]) -> epath.Path | None:
+    """Finds a file that may be in one of several places."""
+    return next((path for path in paths if path.exists()), None)
+
+
 def resolve_image(name: str, folder: epath.Path) -> str:
-    """Where an image that a file names is. Files written on Windows use backslashes."""
-    name = name.replace("\\", "/")
-    return name if is_remote(name) else os.path.join(folder, os.path.expanduser(name))  # noqa: PTH111, PTH118
+    """Finds the path of an image that a file names. A relative name starts at `folder`."""
+    name = name.replace("\\", "/")  # files written on Windows use backslashes
+    if is_remote(name):
+        return name
+    return os.path.join(folder, os.path.expanduser(name))  # noqa: PTH111, PTH118
 
 
 def read_bytes(path: epath.Path) -> bytes:
@@ -56,6 +67,14 @@ def read_json(path: epath.Path, object_hook: Callable[[dict[str, Any]], Any] | N
 def read_json_as(
     path: epath.Path, schema: type[T], layout: str, object_hook: Callable[[dict[str, Any]], Any] | None = None
 ) -> T:
+    """Reads a JSON file, and checks it against a type.
+
+    Args:
+        path: The file.
+        schema: Any type that pydantic can validate.
+        layout: Names the schema in a message, as in "COCO's layout".
+        object_hook: As for `json.loads`.
+    """
     try:
         return pydantic.TypeAdapter(schema).validate_python(read_json(path, object_hook))
     except pydantic.ValidationError as error:
@@ -76,7 +95,7 @@ def read_versioned_json(path: epath.Path, newest_version: int) -> dict[str, Any]
 
 
 def write_atomically(path: epath.Path, content: bytes) -> None:
-    """Readers see the old file or the whole new one, even if this process is killed."""
+    """Writes a file so that readers see the old one or the whole new one, even if this process is killed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if is_remote(path):  # an object appears only once its upload is complete
         path.write_bytes(content)
@@ -87,13 +106,17 @@ def write_atomically(path: epath.Path, content: bytes) -> None:
 
 
 def write_json(path: epath.Path, value: Any, indent: int | None = 2) -> None:
-    write_atomically(path, (json.dumps(value, indent=indent) + "\n").encode())
+    text = json.dumps(value, indent=indent) + "\n"
+    write_atomically(path, text.encode())
 
 
 def cache_root(configured: str = "") -> epath.Path:
-    """Where results that can be computed again are kept."""
-    default = as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "flexrel"
-    return as_path(configured or os.environ.get("FLEXREL_CACHE") or default)
+    """Finds the folder for results that can be computed again."""
+    chosen = configured or os.environ.get("FLEXREL_CACHE")
+    if chosen:
+        return as_path(chosen)
+    user_cache = as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return as_path(user_cache / "flexrel")
 
 
 def claim_folder(marker: epath.Path, version: int, settings: dict[str, Any]) -> None:

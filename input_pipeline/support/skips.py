@@ -21,6 +21,12 @@ class SkipReport:
         self._lock = threading.Lock()
 
     def add(self, cause: str, item: str) -> None:
+        """Counts one thing that was left out.
+
+        Args:
+            cause: Why, in a few words that are the same for every such item, as in "empty box".
+            item: Which one, so that a user can find it, as in "image 12, region 3".
+        """
         with self._lock:
             if (cause, item) in self._seen:
                 return
@@ -34,16 +40,20 @@ class SkipReport:
         """Adds what another report's `as_dict` gave."""
         for cause, entry in other.items():
             self.counts[cause] += entry["count"]
-            self._examples[cause] = (self._examples[cause] + entry["examples"])[:_EXAMPLES_KEPT]
+            examples = self._examples[cause] + entry["examples"]
+            self._examples[cause] = examples[:_EXAMPLES_KEPT]
 
     def take(self) -> "SkipReport":
         """Moves what has been counted so far to a new report."""
-        (taken := SkipReport()).merge(self.as_dict())
-        for kept in (self.counts, self._examples, self._seen):
-            kept.clear()
+        taken = SkipReport()
+        taken.merge(self.as_dict())
+        self.counts.clear()
+        self._examples.clear()
+        self._seen.clear()
         return taken
 
     def as_dict(self) -> dict[str, dict[str, Any]]:
+        """Gives each cause's count and first few examples, as `skipped.json` holds them."""
         with self._lock:
             return {
                 cause: {"count": count, "examples": list(self._examples[cause])}
@@ -51,5 +61,6 @@ class SkipReport:
             }
 
     def log(self) -> None:
+        """Logs one warning for each cause."""
         for cause, entry in self.as_dict().items():
             logger.warning("Skipped %s: %s, such as %s", f"{entry['count']:,}", cause, entry["examples"][0])

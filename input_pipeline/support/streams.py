@@ -11,7 +11,10 @@ R = TypeVar("R")
 
 
 def map_ahead(function: Callable[[T], R], items: Iterable[T], ahead: int, threads: int | None = None) -> Iterator[R]:
-    """In order. `Executor.map` would read the whole stream first; this reads only `ahead` items past the consumer."""
+    """Applies a function to a stream in threads, and yields the results in order.
+
+    It reads only `ahead` items past the consumer, where `Executor.map` would read the whole stream first.
+    """
     pending: collections.deque[Future[R]] = collections.deque()
     pool = ThreadPoolExecutor(threads)
     try:
@@ -26,6 +29,7 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T], ahead: int, thread
 
 
 def in_batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Cuts a stream into lists of `size` items. The last may be shorter."""
     remaining = iter(items)
     while batch := list(itertools.islice(remaining, size)):
         yield batch

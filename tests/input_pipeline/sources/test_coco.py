@@ -15,6 +15,7 @@ def read(path, skips=None, **settings):
     return open_source(SourceConfig("coco", str(path), **settings), skips or SkipReport())
 
 
+@pytest.mark.quick
 def test_files_are_joined_by_image(tmp_path):
     record = read(write_coco(tmp_path))[0]
     assert record.texts == ("dog", "A dog on the grass.")
@@ -23,17 +24,21 @@ def test_files_are_joined_by_image(tmp_path):
 
 
 def test_every_real_annotation_is_read_or_counted(shared):
-    source = read(shared / "data/coco", skips := SkipReport(), split="val")
-    assert len(source) == 400 and len(source.class_names) == 80
+    skips = SkipReport()
+    source = read(shared / "data/coco", skips, split="val")
+    assert len(source) == 400
+    assert len(source.class_names) == 80
     assert sum(len(record.texts) for record in source) + skips.counts.total() == 3723 + 2000 + 21287 + 2000
 
 
+@pytest.mark.quick
 def test_an_empty_box_is_skipped_and_counted(tmp_path):
     path = write_coco(tmp_path) / "annotations/instances_train2017.json"
     content = json.loads(path.read_text())
     content["annotations"][0]["bbox"] = [5, 5, 0, 10]
     write_json(path, content)
-    assert read(tmp_path, skips := SkipReport())[0].texts == ("A dog on the grass.",)
+    skips = SkipReport()
+    assert read(tmp_path, skips)[0].texts == ("A dog on the grass.",)
     assert skips.counts == {"empty box": 1}
 
 
@@ -46,6 +51,7 @@ def test_an_empty_box_is_skipped_and_counted(tmp_path):
         ('{"images": [], "annotations": []}', "the dataset is empty"),
     ],
 )
+@pytest.mark.quick
 def test_a_bad_file_is_named_with_the_cause(tmp_path, content, cause):
     write_coco(tmp_path)
     (tmp_path / "annotations/captions_train2017.json").unlink()

@@ -11,6 +11,8 @@ from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.datasets import noise_image
 
+pytestmark = pytest.mark.quick
+
 
 def read(folder, text):
     (folder / "mine.jsonl").write_text(text, newline="")
@@ -19,11 +21,13 @@ def read(folder, text):
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.tiff"])
 def test_boxes_refer_to_the_upright_image(tmp_path, name):
-    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # a quarter turn
     Image.new("RGB", (80, 40)).save(tmp_path / name, exif=exif)
     line = json.dumps({"image": name, "regions": [{"box": [0, 0, 20, 20], "caption": "dog"}]})
     first, second = read(tmp_path, f"\ufeff{line}\r\n\r\n{line}")
-    assert open_image(first).size == (40, 80) and second.texts == ("dog",)
+    assert open_image(first).size == (40, 80)
+    assert second.texts == ("dog",)
     np.testing.assert_allclose(first.boxes, [[0, 0, 0.5, 0.25]])
 
 

@@ -20,12 +20,15 @@ def read(kind, path, split="train"):
 def test_real_coco_reads_back_the_same(shared, tmp_path, flexrel):
     coco = shared / "data/coco"
     flexrel("prepare", "--kind=coco", "--path", coco, "--split=val", "--shard-size=150", "--output", tmp_path)
-    files, shards = read("coco", coco, "val"), read("tfds", tmp_path, "val")
-    assert shards.class_names == files.class_names
-    for ours, theirs in zip(shards, files, strict=True):
-        assert (ours.image_id, ours.texts, ours.image) == (theirs.image_id, theirs.texts, read_image_file(theirs.image))
-        np.testing.assert_array_equal(ours.boxes, theirs.boxes)
-        np.testing.assert_array_equal(ours.styles, theirs.styles)
+    originals = read("coco", coco, "val")
+    copies = read("tfds", tmp_path, "val")
+    assert copies.class_names == originals.class_names
+    for copy, original in zip(copies, originals, strict=True):
+        assert copy.image_id == original.image_id
+        assert copy.texts == original.texts
+        assert copy.image == read_image_file(original.image)
+        np.testing.assert_array_equal(copy.boxes, original.boxes)
+        np.testing.assert_array_equal(copy.styles, original.styles)
 
 
 def test_tfds_itself_reads_our_boxes_y_first(tmp_path, flexrel):
@@ -35,8 +38,9 @@ def test_tfds_itself_reads_our_boxes_y_first(tmp_path, flexrel):
 
 
 def test_preparing_resumes_and_reports_an_unreadable_image(tmp_path, flexrel):
-    (write_coco(tmp_path / "coco") / "train2017/2.jpg").write_bytes(b"")
-    command = ("prepare", "--kind=coco", "--path", tmp_path / "coco", "--shard-size=2", "--output", tmp_path / "out")
+    coco = write_coco(tmp_path / "coco")
+    (coco / "train2017/2.jpg").write_bytes(b"")
+    command = ("prepare", "--kind=coco", "--path", coco, "--shard-size=2", "--output", tmp_path / "out")
     flexrel(*command)
     first, second = sorted((tmp_path / "out").glob("*.array_record-*"))
     written = first.stat().st_mtime_ns
@@ -47,14 +51,15 @@ def test_preparing_resumes_and_reports_an_unreadable_image(tmp_path, flexrel):
 
 
 def write_stock(folder, file_format, captions):
-    """The features of TFDS's own `coco` and `coco_captions`."""
+    """Writes a dataset of one image, with the features of TFDS's own `coco` and `coco_captions`."""
     objects = {"bbox": tfds.features.BBoxFeature(), "label": tfds.features.ClassLabel(names=["cat", "dog"])}
     features = {
         "image": tfds.features.Image(encoding_format="jpeg"),
         "image/id": np.int64,
         "objects": tfds.features.Sequence(objects | {"is_crowd": np.bool_}),
     }
-    Image.new("RGB", (80, 40)).save(file := io.BytesIO(), "JPEG")
+    file = io.BytesIO()
+    Image.new("RGB", (80, 40)).save(file, "JPEG")
     box = tfds.features.BBox(ymin=0.25, xmin=0.1, ymax=0.75, xmax=0.5)
     example = {"image/id": 7, "objects": [{"bbox": box, "label": 1, "is_crowd": crowd} for crowd in (False, True)]}
     if captions:

@@ -15,17 +15,20 @@ def read(kind, path, skips=None, **settings):
 @pytest.fixture
 def vg(tmp_path):
     """The older field names, with the known dirt. Images are 80 x 40, whatever image_data.json says."""
-    root, box = tmp_path / "vg", {"x": 8, "y": 10, "width": 32, "height": 20}
-    for image_id in (1, 2, 3):
-        noise_image(root / f"VG_100K{'_2' * (image_id == 2)}/{image_id}.jpg")
+    root = tmp_path / "vg"
+    for name in ("VG_100K/1.jpg", "VG_100K_2/2.jpg", "VG_100K/3.jpg"):
+        noise_image(root / name)
+    image_ids = (1, 2, 3, 4)  # the last has no file
+    box = {"x": 8, "y": 10, "width": 32, "height": 20}
     regions = [
         box | {"phrase": "café\nsign"},
         box | {"phrase": " "},
         box | {"x": -8, "phrase": "edge"},
         {"phrase": "x"},
     ]
-    write_json(root / "region_descriptions.json", [{"id": i, "regions": regions} for i in (1, 2, 3, 4)])
-    write_json(root / "image_data.json", [{"id": i, "width": 9, "height": 9, "coco_id": 5 - i} for i in (1, 2, 3, 4)])
+    write_json(root / "region_descriptions.json", [{"id": vg_id, "regions": regions} for vg_id in image_ids])
+    image_data = [{"id": vg_id, "width": 9, "height": 9, "coco_id": 5 - vg_id} for vg_id in image_ids]
+    write_json(root / "image_data.json", image_data)
     write_json(root / "densecap_splits.json", {"train": [1, 2, 4], "val": [], "test": [3]})
     man = {"x": 0, "y": 0, "w": 40, "h": 20, "name": "man"}
     horse = {"x": 20, "y": 10, "w": 40, "h": 30, "object_names": ["horse"], "attributes": ["brown"]}
@@ -35,24 +38,34 @@ def vg(tmp_path):
     return root
 
 
+@pytest.mark.quick
 def test_dirt_is_clipped_or_skipped_and_counted(vg):
-    first, second = read("vg", vg, skips := SkipReport())
-    assert first.texts == ("café sign", "edge") and "VG_100K_2" in second.image
+    skips = SkipReport()
+    first, second = read("vg", vg, skips)
+    assert first.texts == ("café sign", "edge")
+    assert "VG_100K_2" in second.image
     np.testing.assert_allclose(first.boxes, [[0.1, 0.25, 0.5, 0.75], [0, 0.25, 0.3, 0.75]])
-    assert sorted(skips.counts.values()) == [1, 2, 2, 3]  # no file; empty and clipped; a missing field
+    assert skips.counts == {
+        "image with no file": 1,
+        "empty text": 2,
+        "part of a box outside its image (the box is clipped)": 2,
+        "annotation with a missing field": 3,
+    }
 
 
+@pytest.mark.quick
 def test_relationships_are_anonymous_captions_on_the_union_box(vg):
     (record,) = read("vg", vg, annotations=("attributes", "relationships", "anonymous"))
     assert record.texts == ("brown horse", "man RIDING horse", "{Subject} riding {Object}")
     np.testing.assert_allclose(record.boxes[2], [0, 0, 0.75, 1])
 
 
+@pytest.mark.quick
 def test_each_dataset_can_drop_the_others_test_images(vg, tmp_path):
     coco = write_coco(tmp_path / "coco", "train2014")
     assert [record.image_id for record in read("coco", coco, exclude_test_of=str(vg))] == ["1", "3", "4"]
-    parts = {1: "restval", 2: "train", 4: "test"}
-    images = [{"filename": f"{i}.jpg", "split": part, "sentences": [{"raw": "A cat."}]} for i, part in parts.items()]
+    parts = {"1.jpg": "restval", "2.jpg": "train", "4.jpg": "test"}
+    images = [{"filename": name, "split": part, "sentences": [{"raw": "A cat."}]} for name, part in parts.items()]
     write_json(coco / "dataset_coco.json", {"images": images})
     train = read("coco", coco, split="karpathy_train")
     assert [(record.image_id, record.texts) for record in train] == [("1", ("dog", "A cat.")), ("2", ("dog", "A cat."))]
