@@ -21,26 +21,28 @@ from flexrel_jax import Record, SkipReport, SourceConfig, Style, load_config, pa
 def read(config: SourceConfig, skips: SkipReport, min_side: float = 0) -> Iterator[Record]:
     """Yields one record for each image. FlexRel then clips the boxes, and drops the empty ones."""
     for image_path in sorted(pathlib.Path(config.path, config.split).expanduser().glob("*.jpg")):
-        objects_path = image_path.with_suffix(".txt")
-        if not objects_path.exists():
-            skips.add("image with no .txt file", str(image_path))
-            continue
-        with Image.open(image_path) as image:
-            width, height = image.size
+        try:
+            yield _read_image(image_path, min_side, skips)
+        except (OSError, ValueError) as error:
+            skips.add("image with a missing or faulty file", f"{image_path}: {error}")
 
-        boxes = []
-        names = []
-        for line in objects_path.read_text(encoding="utf-8-sig").splitlines():
-            if not line.strip():
-                continue
-            *corners, name = line.split(maxsplit=4)
-            x0, y0, x1, y1 = map(float, corners)
-            if min(x1 - x0, y1 - y0) < min_side:
-                skips.add("box under min_side", f"{objects_path}: {line}")
-                continue
-            boxes.append([x0 / width, y0 / height, x1 / width, y1 / height])
+
+def _read_image(image_path: pathlib.Path, min_side: float, skips: SkipReport) -> Record:
+    with Image.open(image_path) as image:
+        width, height = image.size
+    boxes = []
+    names = []
+    for line in image_path.with_suffix(".txt").read_text(encoding="utf-8-sig").splitlines():
+        if not line.strip():
+            continue
+        *corners, name = line.split(maxsplit=4)
+        x0, y0, x1, y1 = map(float, corners)
+        if min(x1 - x0, y1 - y0) < min_side:
+            skips.add("box under min_side", f"{image_path}: {line}")
+        else:
+            boxes.append([x0 / width, y0 / height, x1 / width, y1 / height])  # fractions of the image's size
             names.append(name)
-        yield Record(image_path.stem, image_path, boxes, names, Style.LABEL)
+    return Record(image_path.stem, image_path, boxes, names, Style.LABEL)
 
 
 def get_config(options: str = "") -> ConfigDict:

@@ -12,6 +12,7 @@ from tests.support.commands import losses, run_flexrel
 from tests.support.datasets import noise_image
 
 EXAMPLE = pathlib.Path(__file__).parents[2] / "examples/own_reader.py"
+BOXES = [[0.1, 0.25, 0.5, 0.75], [0.5, 0, 1, 0.5]]  # the dog, and the teddy bear after clipping
 
 
 @pytest.fixture
@@ -33,12 +34,12 @@ def test_the_records_hold_what_the_files_say(data_dir, monkeypatch):
     source = open_source(SourceConfig("examples.own_reader.read", str(data_dir), options={"min_side": 4}), skips)
     assert [record.image_id for record in source] == ["0", "1", "2"]
     assert source.class_names == ("dog", "teddy bear")
-    assert skips.counts == {"image with no .txt file": 1, "box under min_side": 3}
+    assert skips.counts == {"image with a missing or faulty file": 1, "box under min_side": 3}
     record = source[1]
     assert record.image == str(data_dir / "train/1.jpg")
     assert record.texts == ("dog", "teddy bear")
     assert record.styles.tolist() == [Style.LABEL, Style.LABEL]
-    np.testing.assert_allclose(record.boxes, [[0.1, 0.25, 0.5, 0.75], [0.5, 0, 1, 0.5]])
+    np.testing.assert_allclose(record.boxes, BOXES)
 
 
 def test_it_trains_and_evaluates_outside_the_checkout(data_dir, tmp_path):
@@ -61,5 +62,11 @@ def test_it_trains_and_evaluates_outside_the_checkout(data_dir, tmp_path):
     assert last_loss < first_loss
     skipped = json.loads((tmp_path / "run/skipped.json").read_text())
     assert skipped["box under min_side"]["count"] == 3
+
+    (saved,) = tmp_path.glob("run/eval/predictions/region_classification-*/*.json")
+    predictions = list(json.loads(saved.read_text())["predictions"].values())
+    assert [prediction["labels"] for prediction in predictions] == [[0, 1]] * 3
+    np.testing.assert_allclose(predictions[0]["boxes"], BOXES)
+    guesses = np.argmax([prediction["evidence"] for prediction in predictions], axis=-1)
     results = json.loads((tmp_path / "run/eval/results.json").read_text())
-    assert results["region_classification"]["top5"] == 1  # there are only two classes
+    assert results["region_classification"]["top1"] == pytest.approx(np.mean(guesses == [0, 1]))
