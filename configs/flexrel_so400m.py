@@ -42,7 +42,8 @@ def get_config(options: str = "") -> ConfigDict:
     config.data.max_region_tokens = 32
     config.data.token_budget = 128
 
-    config.encoder_weights = config.tokenizer = SIGLIP
+    config.encoder_weights = SIGLIP
+    config.tokenizer = SIGLIP
     config.model.image_size = 224
     config.model.encoder.variant = "So400m/14"
     config.model.decoder.update(width=768, depth=12, heads=12, mlp=3072)

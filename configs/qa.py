@@ -14,8 +14,9 @@ from flexrel_jax import base_config, parse_options
 
 
 def get_config(options: str = "") -> ConfigDict:
-    names = ("questions", "answers", "images", "endpoint", "llm")
-    given = parse_options(options, benchmark="vqav2", split="val", **dict.fromkeys(names, ""))
+    given = parse_options(
+        options, benchmark="vqav2", split="val", questions="", answers="", images="", endpoint="", llm=""
+    )
     config = base_config()
     config.data.eval.update(kind=given.benchmark, path=given.questions, images=given.images, split=given.split)
     config.data.eval.annotations = (given.answers,) if given.answers else ()

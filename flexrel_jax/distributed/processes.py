@@ -20,8 +20,16 @@ from flexrel_jax.input_pipeline.support.errors import InputError
 
 @contextlib.contextmanager
 def joined(coordinator: str | None, process_count: int | None, process_id: int | None) -> Iterator[None]:
-    """Uses the flags if given, else a Slurm step or a TPU VM if this is one, else stays a single process."""
+    """Makes this process part of its job for the length of the block.
+
+    The job is that of the flags if they are given, else the Slurm step or the TPU slice if this is one. Otherwise the
+    process stays alone.
+    """
     _connect(coordinator, process_count, process_id)
+    if not is_lead():
+        logging.getLogger("flexrel_jax").setLevel(logging.WARNING)
+        logging.getLogger("flexrel_jax.input_pipeline").setLevel(logging.ERROR)
+    barrier("connected")  # CPU collectives give up if their first use finds the processes far apart
     try:
         yield
     except Exception:
@@ -41,30 +49,28 @@ def _connect(coordinator: str | None, process_count: int | None, process_id: int
         jax.distributed.initialize(cluster_detection_method="slurm")
     elif on_tpu_host():
         jax.distributed.initialize()
-    if not is_lead():
-        logging.getLogger("flexrel_jax").setLevel(logging.WARNING)
-        logging.getLogger("flexrel_jax.input_pipeline").setLevel(logging.ERROR)
-    barrier("connected")  # CPU collectives give up if their first use finds the processes far apart
 
 
 def is_lead() -> bool:
-    """Whether this is the one process that writes logs and results."""
+    """Says whether this is the one process that writes logs and results."""
     return jax.process_index() == 0
 
 
 def barrier(name: str) -> None:
+    """Waits until every process has reached the barrier of this name."""
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices(name)
 
 
 def gather(value: Any) -> list[Any]:
-    """Every process's JSON-serialisable value, in process order, on every process."""
+    """Gives every process the values of all of them, in process order. A value must be JSON-serialisable."""
     if jax.process_count() == 1:
         return [value]
     payload = np.frombuffer(json.dumps(value).encode(), np.uint8)
     sizes = multihost_utils.process_allgather(np.int32(len(payload)))
-    padded = multihost_utils.process_allgather(np.pad(payload, (0, sizes.max() - len(payload))))
-    return [json.loads(row[:size].tobytes()) for row, size in zip(padded, sizes, strict=True)]
+    padded = np.pad(payload, (0, sizes.max() - len(payload)))
+    payloads = multihost_utils.process_allgather(padded)
+    return [json.loads(row[:size].tobytes()) for row, size in zip(payloads, sizes, strict=True)]
 
 
 @contextlib.contextmanager
@@ -72,12 +78,17 @@ def stop_requests() -> Iterator[Callable[[int], bool]]:
     """Gives a function to call once a step. After SIGTERM on any process, it is true at the same step on all."""
     if jax.distributed.is_initialized():  # its preemption service owns the signal
         yield multihost_utils.reached_preemption_sync_point
-    elif threading.current_thread() is not threading.main_thread():
+    elif threading.current_thread() is not threading.main_thread():  # only the main thread may handle signals
         yield lambda step: False
     else:
-        received: list[int] = []
-        previous = signal.signal(signal.SIGTERM, lambda number, frame: received.append(number))
+        received = False
+
+        def note_signal(signal_number: int, frame: object) -> None:
+            nonlocal received
+            received = True
+
+        previous_handler = signal.signal(signal.SIGTERM, note_signal)
         try:
-            yield lambda step: bool(received)
+            yield lambda step: received
         finally:
-            signal.signal(signal.SIGTERM, previous)
+            signal.signal(signal.SIGTERM, previous_handler)

@@ -15,38 +15,44 @@ from flexrel_jax.models.weights import Weights
 
 WEIGHTS = "weights"
 _COMMIT_MARK = "commit_success.txt"  # the last file that Orbax writes
+_MAX_REASON_LENGTH = 300
 
 
 def saved_steps(folder: epath.Path) -> list[int]:
-    """The steps whose checkpoints are whole, in order."""
-    if not folder.exists():
-        return []
-    return sorted(
-        int(step.name) for step in folder.iterdir() if step.name.isdecimal() and (step / _COMMIT_MARK).exists()
-    )
+    """Returns the steps whose checkpoints are whole, in order."""
+    return sorted(int(step_folder.name) for step_folder in _step_folders(folder) if _is_whole(step_folder))
 
 
-def _damaged(path: epath.Path, error: Exception) -> InputError:
-    reason = str(error).strip().partition("\n")[0][:300]
-    return InputError(f"{path}: the checkpoint cannot be read: {reason}. Move it away to use the one before.")
+def discard_unfinished(folder: epath.Path) -> None:
+    """Sets aside step folders with no commit mark, such as an interrupted copy, which Orbax would take for whole."""
+    aside = folder.parent / "unfinished_checkpoints"
+    for step_folder in _step_folders(folder):
+        if not _is_whole(step_folder):
+            aside.mkdir(exist_ok=True)
+            number = len(list(aside.iterdir()))  # the same step may be set aside more than once
+            step_folder.rename(aside / f"{step_folder.name}-{number}")
 
 
 def read_weights(folder: epath.Path, step: int) -> Weights:
-    """The weights as NumPy arrays, whatever mesh saved them."""
-    path = folder / str(step) / WEIGHTS
+    """Reads a step's weights as NumPy arrays, whatever mesh saved them."""
+    step_folder = folder / str(step)
     try:
         with ocp.PyTreeCheckpointer() as checkpointer:
-            tree = checkpointer.handler.metadata(path).tree
-            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
-            return traverse_util.flatten_dict(checkpointer.restore(path, restore_args=as_numpy), sep="/")
+            stored = checkpointer.handler.metadata(step_folder / WEIGHTS).tree
+            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
+            return _flatten(checkpointer.restore(step_folder / WEIGHTS, restore_args=as_numpy))
     except Exception as error:  # Orbax raises many types, bare Exception among them
-        raise _damaged(path.parent, error) from error
+        raise _damaged(step_folder, error) from error
 
 
 class Checkpoints:
-    """Saves in the background; leaving the `with` block waits for the last save."""
+    """Saves and restores a run's state. It saves in the background; leaving the `with` block waits for the last save.
+
+    A checkpoint has named items, such as "weights", and each item is a flat dict of arrays.
+    """
 
     def __init__(self, folder: epath.Path, keep_latest: int, keep_every_steps: int) -> None:
+        """Older checkpoints than the `keep_latest` are deleted, apart from multiples of `keep_every_steps`."""
         self._folder = folder
         keep: list[Any] = [policies.LatestN(keep_latest)]
         if keep_every_steps:
@@ -63,29 +69,39 @@ class Checkpoints:
         self._manager.close()
 
     def save(self, step: int, items: Mapping[str, Weights]) -> None:
-        """Returns once the arrays are copied off the devices, so the next step may donate them."""
-        args = {
-            name: ocp.args.StandardSave(traverse_util.unflatten_dict(item, sep="/")) for name, item in items.items()
-        }
-        self._manager.save(step, args=ocp.args.Composite(**args), force=True)
+        """Starts to save a step. It returns once the arrays are off the devices, so the next step may donate them."""
+        requests = {name: ocp.args.StandardSave(_nest(item)) for name, item in items.items()}
+        self._manager.save(step, args=ocp.args.Composite(**requests), force=True)
 
     def restore(self, step: int, shapes: Mapping[str, Weights]) -> dict[str, Weights]:
-        """Reads each array straight into the sharding that its shape names."""
-        args = {
-            name: ocp.args.StandardRestore(traverse_util.unflatten_dict(item, sep="/")) for name, item in shapes.items()
-        }
+        """Reads each item's arrays straight into the shardings that their shapes name."""
+        requests = {name: ocp.args.StandardRestore(_nest(item)) for name, item in shapes.items()}
         try:
-            restored = self._manager.restore(step, args=ocp.args.Composite(**args))
-        except Exception as error:
+            restored = self._manager.restore(step, args=ocp.args.Composite(**requests))
+        except Exception as error:  # as in `read_weights`
             raise _damaged(self._folder / str(step), error) from error
-        return {name: traverse_util.flatten_dict(restored[name], sep="/") for name in shapes}
+        return {name: _flatten(restored[name]) for name in shapes}
 
 
-def discard_unfinished(folder: epath.Path) -> None:
-    """Sets aside step folders with no commit mark, such as an interrupted copy, which Orbax would take for whole."""
-    whole = saved_steps(folder)
-    for step in list(folder.iterdir()) if folder.exists() else ():
-        if step.name.isdecimal() and int(step.name) not in whole:
-            aside = folder.parent / "unfinished_checkpoints"
-            aside.mkdir(exist_ok=True)
-            step.rename(aside / f"{step.name}-{len(list(aside.iterdir()))}")
+def _step_folders(folder: epath.Path) -> list[epath.Path]:
+    if not folder.exists():
+        return []
+    return [entry for entry in folder.iterdir() if entry.name.isdecimal()]
+
+
+def _is_whole(step_folder: epath.Path) -> bool:
+    return (step_folder / _COMMIT_MARK).exists()
+
+
+def _nest(weights: Weights) -> dict[str, Any]:
+    return traverse_util.unflatten_dict(weights, sep="/")
+
+
+def _flatten(tree: dict[str, Any]) -> Weights:
+    return traverse_util.flatten_dict(tree, sep="/")
+
+
+def _damaged(step_folder: epath.Path, error: Exception) -> InputError:
+    first_line = str(error).strip().split("\n")[0]
+    reason = first_line[:_MAX_REASON_LENGTH]
+    return InputError(f"{step_folder}: the checkpoint cannot be read: {reason}. Move it away to use the one before.")

@@ -8,13 +8,14 @@ import hashlib
 import io
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import humanize
 import jax
 import numpy as np
 from etils import epath
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 
 from flexrel_jax.distributed import mesh as meshes
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, load_pixels, read_image_file
@@ -23,6 +24,7 @@ from flexrel_jax.input_pipeline.sources.base import Source
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import write_atomically
 from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.streams import in_batches
 from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.vit import ViT, scale_pixels
 from flexrel_jax.models.weights import Weights, fingerprint, under, variables
@@ -31,50 +33,87 @@ logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
 _IMAGES_PER_DEVICE = 8
+_STORED_DTYPE = np.dtype(np.float16)
+
+
+class _Uncached(NamedTuple):
+    """An image whose features are not on disk yet."""
+
+    path: epath.Path  # where they belong
+    pixels: UInt8[np.ndarray, "size size 3"]
 
 
 class FeatureCache:
-    def __init__(self, root: epath.Path, model: FlexRel, weights: Weights) -> None:
-        """`weights` are NumPy arrays."""
-        self._size, self._mesh = model.config.input_size, meshes.local_mesh()
-        self._model, self._weights = model, under("encoder/", weights)
-        self._folder = root / "features" / fingerprint(self._weights, _FORMAT_VERSION, self._size, model.compute.dtype)
+    """The features of one encoder. Call `fill` for each source, and then `load` for its records."""
 
-    def _path(self, record: Record) -> epath.Path:
-        name = hashlib.sha256(read_image_file(record.image) + bytes([record.apply_exif])).hexdigest()[:32]
-        return self._folder / name[:2] / f"{name}.npy"
+    def __init__(self, root: epath.Path, model: FlexRel, weights: Weights) -> None:
+        """`weights` are NumPy arrays. Only the encoder's are used."""
+        self._model = model
+        self._weights = under("encoder/", weights)
+        self._image_size = model.config.input_size
+        self._mesh = meshes.local_mesh()
+        self._batch_size = _IMAGES_PER_DEVICE * self._mesh.size
+        encoder_hash = fingerprint(self._weights, _FORMAT_VERSION, self._image_size, model.compute.dtype)
+        self._folder = root / "features" / encoder_hash
 
     def load(self, record: Record) -> Float[np.ndarray, "patches width"]:
+        """Reads a record's features, or raises `UnreadableImage` if its image could not be encoded."""
         path = self._path(record)
         try:
             return np.load(io.BytesIO(path.read_bytes()))
         except (FileNotFoundError, EOFError, ValueError) as error:
-            load_pixels(record, self._size)  # raises with the cause, if the image is why it has no features
+            load_pixels(record, self._image_size)  # raises with the cause, if the image is why it has no features
             path.unlink(missing_ok=True)
             raise InputError(f"{path}: was deleted or damaged while in use. Run again to recompute it.") from error
 
     def fill(self, source: Source) -> None:
-        size = len(source) * self._model.config.grid**2 * self._model.config.encoder.size.width * 2
-        logger.info("Keeping the frozen encoder's features in %s (%s)", self._folder, humanize.naturalsize(size))
-        weights = jax.device_put(variables(self._weights)["params"]["encoder"], meshes.replicated(self._mesh))
-        encoder = ViT(self._model.config.encoder, self._model.compute)
-        encode = jax.jit(lambda w, pixels: encoder.apply({"params": w}, scale_pixels(pixels)))
-        batch_size, missing = _IMAGES_PER_DEVICE * self._mesh.size, self._missing(source)
-        while batch := list(itertools.islice(missing, batch_size)):
-            pixels = np.zeros((batch_size, self._size, self._size, 3), np.uint8)
-            pixels[: len(batch)] = [image for _, image in batch]
-            features = np.asarray(encode(weights, jax.device_put(pixels, meshes.by_batch(self._mesh))), np.float16)
-            for (path, _), array in zip(batch, features, strict=False):
-                np.save(file := io.BytesIO(), array)
-                write_atomically(path, file.getvalue())
+        """Computes and stores the features of each of the source's images that has none."""
+        config = self._model.config
+        total_bytes = len(source) * config.grid**2 * config.encoder.size.width * _STORED_DTYPE.itemsize
+        logger.info("Keeping the frozen encoder's features in %s (%s)", self._folder, humanize.naturalsize(total_bytes))
+        encode = self._encoder()
+        for batch in in_batches(self._uncached(source), self._batch_size):
+            encoded = encode([image.pixels for image in batch])
+            for image, features in zip(batch, encoded, strict=True):
+                file = io.BytesIO()
+                np.save(file, features)
+                write_atomically(image.path, file.getvalue())
 
-    def _missing(self, source: Source) -> Iterator[tuple[epath.Path, np.ndarray]]:
-        """Each host starts at its own place: on a shared disk they split the work, and on their own they do it all."""
+    def _path(self, record: Record) -> epath.Path:
+        content = read_image_file(record.image) + bytes([record.apply_exif])
+        name = hashlib.sha256(content).hexdigest()[:32]
+        return self._folder / name[:2] / f"{name}.npy"
+
+    def _encoder(self) -> Callable[[Sequence[np.ndarray]], Float[np.ndarray, "images patches width"]]:
+        """Puts the encoder on this host's devices, and gives a function that encodes up to a batch of images."""
+        encoder = ViT(self._model.config.encoder, self._model.compute)
+        params = jax.device_put(variables(self._weights)["params"]["encoder"], meshes.replicated(self._mesh))
+
+        @jax.jit
+        def encode_batch(params: Weights, pixels: jax.Array) -> jax.Array:
+            return encoder.apply({"params": params}, scale_pixels(pixels))
+
+        def encode(images: Sequence[np.ndarray]) -> np.ndarray:
+            # A short last batch is padded, so that one program serves them all.
+            pixels = np.zeros((self._batch_size, self._image_size, self._image_size, 3), np.uint8)
+            pixels[: len(images)] = images
+            features = encode_batch(params, jax.device_put(pixels, meshes.by_batch(self._mesh)))
+            return np.asarray(features, _STORED_DTYPE)[: len(images)]
+
+        return encode
+
+    def _uncached(self, source: Source) -> Iterator[_Uncached]:
+        """Decodes the images that have no features yet.
+
+        Each host starts at a different place. On a shared disk they split the work, and on separate disks each does
+        all of it.
+        """
         start = len(source) * jax.process_index() // jax.process_count()
         records = itertools.chain(source.scan(start, len(source)), source.scan(0, start))
         for record in progress(records, "Encoding", "images", len(source)):
             try:
-                if not (path := self._path(record)).exists():
-                    yield path, load_pixels(record, self._size)
+                path = self._path(record)
+                if not path.exists():
+                    yield _Uncached(path, load_pixels(record, self._image_size))
             except UnreadableImage:
                 continue  # counted when `load` meets it

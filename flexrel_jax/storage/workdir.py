@@ -1,6 +1,7 @@
 """What a run stores, and where. docs/formats.md describes the files."""
 
 import importlib.metadata
+import json
 import platform
 from typing import Any
 
@@ -75,6 +76,13 @@ class Workdir:
     def read_facts(self) -> ModelFacts:
         description = self.read_description()
         return ModelFacts(self.read_config().model, description["text_model"], tuple(description["labels"]))
+
+    def read_metrics(self) -> list[dict[str, float]]:
+        """Returns the metrics of each logged step, without a last line that a kill cut short."""
+        if not self.metrics.exists():
+            return []
+        whole_lines = self.metrics.read_text().split("\n")[:-1]
+        return [json.loads(line) for line in whole_lines if line.strip()]
 
     def read_tokenizer(self) -> Tokenizer:
         return SentencePieceTokenizer.read(self.tokenizer)

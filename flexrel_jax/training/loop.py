@@ -5,6 +5,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,9 +16,9 @@ from flexrel_jax.distributed import processes
 from flexrel_jax.input_pipeline.batches import training_batches
 from flexrel_jax.input_pipeline.formats.images import load_pixels
 from flexrel_jax.input_pipeline.records import Record
-from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import cache_root, write_json
 from flexrel_jax.models.weights import Weights, under
+from flexrel_jax.pretrained.text_embedder import TextEmbedder
 from flexrel_jax.pretrained.text_models import load_text_embedder
 from flexrel_jax.storage.checkpoints import Checkpoints, discard_unfinished
 from flexrel_jax.storage.feature_cache import FeatureCache
@@ -26,25 +27,38 @@ from flexrel_jax.storage.workdir import Workdir
 from flexrel_jax.training.data import TrainingData
 from flexrel_jax.training.metric_log import MetricLog
 from flexrel_jax.training.optimizer import TrainState
+from flexrel_jax.training.pending_metrics import PendingMetrics
 from flexrel_jax.training.program import TrainProgram
 from flexrel_jax.training.start import check_resumable, starting_weights
-from flexrel_jax.training.step import Batch, Metrics
+from flexrel_jax.training.step import Batch
 from flexrel_jax.training.throughput import Throughput, progress_line
 
 logger = logging.getLogger(__name__)
 
-Evaluate = Callable[[SavedModel], Mapping[str, Mapping[str, float]]]
+Evaluate = Callable[[SavedModel], Mapping[str, Mapping[str, float]]]  # gives {task: {metric: score}}
 
-_PROFILE_AFTER_STEPS, _PROFILED_STEPS = 2, 5
+_STEPS_BEFORE_PROFILE = 2
+_PROFILED_STEPS = 5
 
 
-class Diverged(InputError):
-    """The loss, the gradient or the weights are no longer finite."""
+class _Due(NamedTuple):
+    """What has to be done after a step."""
+
+    log: bool
+    save: bool
+    evaluate: bool
+    stop: bool
 
 
 class Trainer:
+    """One run. Making it opens the data and checks the config against the workdir, and writes nothing."""
+
+    state: TrainState  # set by `run`
+
     def __init__(self, config: Config, workdir: Workdir) -> None:
-        self.config, self.workdir, self.step = config, workdir, workdir.latest_step()
+        self.config = config
+        self.workdir = workdir
+        self.step = workdir.latest_step()  # the number of updates so far
         self.data = TrainingData(config)
         self.tokenizer = self.data.tokenizer(workdir)
         if self.step:
@@ -52,124 +66,162 @@ class Trainer:
         self.facts = self.data.model_facts(workdir)
         self.mesh = meshes.build_mesh(config.mesh, config.model, jax.devices())
         self.program = TrainProgram(config, self.mesh, self.data.relational)
-        self.text_embedder = None
-        if self.data.relational:
-            name, size = config.relational.text_model, config.model.embedding_size
-            self.text_embedder = load_text_embedder(name, size, self.program.model.compute)
-        elif config.relational.weight:
-            logger.warning("The data has no anonymous captions, so the relational head is not trained.")
+        self.text_embedder = self._load_text_embedder()
+
+    @property
+    def finished(self) -> bool:
+        return self.step == self.config.total_steps
 
     def run(self, evaluate: Evaluate | None = None, profile: bool = False) -> bool:
-        """Returns False if SIGTERM ended the run early, after a save."""
-        config, workdir = self.config, self.workdir
-        loaded = {} if self.step else starting_weights(config, self.tokenizer, self.program.state_shapes.weights)
-        processes.barrier("workdir read")
-        if processes.is_lead():
-            workdir.write_description(config, self.tokenizer, self.data.describe(), self.facts)
-            discard_unfinished(workdir.checkpoints)
-        processes.barrier("workdir written")
+        """Trains to `total_steps`, and evaluates the result.
 
-        with MetricLog(workdir, self.step, processes.is_lead()) as log:
-            with Checkpoints(workdir.checkpoints, config.keep_checkpoints, config.keep_every_steps) as checkpoints:
-                if self.step:
-                    logger.info("Resuming from step %d", self.step)
-                    self.state = TrainState(**checkpoints.restore(self.step, self.program.state_shapes._asdict()))
-                else:
-                    self.state = self.program.initial_state(loaded)
-                del loaded
-                if self.step < config.total_steps:
+        Args:
+            evaluate: Scores the model, every `eval_steps` and at the end.
+            profile: Whether to write a profiler trace of a few steps for TensorBoard.
+
+        Returns:
+            False if SIGTERM ended the run early, after a save.
+        """
+        config = self.config
+        # Read before anything is written, so that weights that do not fit leave no run behind.
+        loaded = {} if self.step else starting_weights(config, self.tokenizer, self.program.state_shapes.weights)
+        self._prepare_workdir()
+
+        with MetricLog(self.workdir, self.step, enabled=processes.is_lead()) as log:
+            with Checkpoints(self.workdir.checkpoints, config.keep_checkpoints, config.keep_every_steps) as checkpoints:
+                self.state = self._restore(checkpoints) if self.step else self.program.initial_state(loaded)
+                del loaded  # frees the host's copy
+                if not self.finished:
                     self._train(checkpoints, log, evaluate, profile)
-            if evaluate and self.step == config.total_steps:
+            if evaluate and self.finished:
                 log.write_scores(self.step, evaluate(self._snapshot()))
-        return self.step == config.total_steps
+        return self.finished
 
     def _train(self, checkpoints: Checkpoints, log: MetricLog, evaluate: Evaluate | None, profile: bool) -> None:
-        config, batches = self.config, self._batches()
+        batches = self._batches()
         self._log_size()
         train_step = self.program.compile()
-        text_weights = self.text_embedder.weights if self.text_embedder else {}
-        text_weights = jax.tree.map(
-            functools.partial(meshes.place, sharding=meshes.replicated(self.mesh)), text_weights
-        )
+        text_weights = self._place_text_weights()
         throughput = Throughput(self.program)
-        trace_from = min(self.step + _PROFILE_AFTER_STEPS, config.total_steps - 1) if profile else math.inf
-        unread: list[tuple[int, Metrics]] = []
+        pending = PendingMetrics(throughput)
+        trace_start = min(self.step + _STEPS_BEFORE_PROFILE, self.config.total_steps - 1) if profile else math.inf
 
         with processes.stop_requests() as stop_requested, contextlib.ExitStack() as trace:
-            while self.step < config.total_steps:
-                if self.step == trace_from:
+            while not self.finished:
+                if self.step == trace_start:
                     trace.enter_context(jax.profiler.trace(self.workdir.tensorboard))
                 with throughput.waiting_for_input():
                     batch = next(batches)
                 self.state, metrics = train_step(self.state, text_weights, batch, np.int32(self.step))
                 self.step += 1
-                unread.append((self.step, metrics))
+                pending.add(self.step, metrics)
 
-                last, stopping = self.step == config.total_steps, stop_requested(self.step)
-                logs = last or self.step % config.log_steps == 0
-                saves = last or stopping or self.step % config.ckpt_steps == 0
-                evaluates = not (last or stopping) and config.eval_steps and self.step % config.eval_steps == 0
-                # The newest step is read only when needed, so that the devices always have work queued.
-                while len(unread) > (0 if logs or saves or evaluates else 1):
-                    values = self._read(*unread.pop(0), throughput)
-                if logs:
-                    values |= throughput.report()
-                    log.write(self.step, values)
-                    logger.info(progress_line(self.step, config.total_steps, values))
-                if saves:
+                due = self._due(stop_requested(self.step))
+                if due.log or due.save or due.evaluate:
+                    values = pending.read_newest()  # raises if the step diverged, before it can be saved
+                if due.log:
+                    self._log(log, values | throughput.report())
+                if due.save:
                     checkpoints.save(self.step, self.state._asdict())
-                    self._report_skips(aloud=last or stopping)
-                if self.step == trace_from + _PROFILED_STEPS:
+                    self._report_skips(aloud=self.finished or due.stop)
+                if self.step == trace_start + _PROFILED_STEPS:
                     trace.close()
-                if stopping:
+                if due.stop:
                     return
-                if evaluate and evaluates:
+                if due.evaluate and evaluate:
                     with throughput.paused():
                         log.write_scores(self.step, evaluate(self._snapshot()))
 
-    def _read(self, step: int, metrics: Metrics, throughput: Throughput) -> dict[str, float]:
-        values = {name: value.item() for name, value in jax.device_get(metrics).items()}
-        throughput.count(values.pop("regions"), values.pop("queries"), values.pop("tokens"))
-        if broken := [name for name in ("loss", "grad_norm", "weight_norm") if not math.isfinite(values[name])]:
-            raise Diverged(
-                f"Stopped at step {step}: {broken[0]} is {values[broken[0]]}. No checkpoint holds this step. "
-                "Try a lower optimizer.learning_rate or more optimizer.warmup_steps."
-            )
-        return values
+    def _due(self, stop_requested: bool) -> _Due:
+        def every(steps: int) -> bool:
+            return steps > 0 and self.step % steps == 0
+
+        ending = self.finished or stop_requested
+        return _Due(
+            log=self.finished or every(self.config.log_steps),
+            save=ending or every(self.config.ckpt_steps),
+            evaluate=not ending and every(self.config.eval_steps),  # `run` evaluates the last step
+            stop=stop_requested,
+        )
+
+    def _load_text_embedder(self) -> TextEmbedder | None:
+        """Loads the frozen model that embeds anonymous captions, if there is a relational loss."""
+        relational = self.config.relational
+        if self.data.relational:
+            size = self.config.model.embedding_size
+            return load_text_embedder(relational.text_model, size, self.program.model.compute)
+        if relational.weight:
+            logger.warning("The data has no anonymous captions, so the relational head is not trained.")
+        return None
+
+    def _place_text_weights(self) -> Weights:
+        if self.text_embedder is None:
+            return {}
+        replicate = functools.partial(meshes.place, sharding=meshes.replicated(self.mesh))
+        return jax.tree.map(replicate, self.text_embedder.weights)
+
+    def _prepare_workdir(self) -> None:
+        """Lets one process describe the run, once all of them have read what was there."""
+        processes.barrier("workdir read")
+        if processes.is_lead():
+            self.workdir.write_description(self.config, self.tokenizer, self.data.describe(), self.facts)
+            discard_unfinished(self.workdir.checkpoints)
+        processes.barrier("workdir written")
+
+    def _restore(self, checkpoints: Checkpoints) -> TrainState:
+        logger.info("Resuming from step %d", self.step)
+        return TrainState(**checkpoints.restore(self.step, self.program.state_shapes._asdict()))
 
     def _batches(self) -> Iterator[Batch]:
-        config = self.config
-        load_image: Callable[[Record], np.ndarray] = functools.partial(load_pixels, size=config.model.input_size)
-        if self.program.encoder_mode == "cached":
-            encoder = meshes.to_host(under("encoder/", self.state.weights))
-            cache = FeatureCache(cache_root(config.data.cache_dir), self.program.model, encoder)
-            for source in self.data.sources.values():
-                cache.fill(source)
-            load_image = cache.load
+        """Gives the global batch of each remaining step. This process makes only the rows of its own devices."""
+        batch_size = self.config.batch_size
 
-        def to_devices(rows: np.ndarray) -> jax.Array:
-            shape = (config.batch_size, *rows.shape[1:])
-            return jax.make_array_from_process_local_data(meshes.by_batch(self.mesh), rows, shape)
+        def to_devices(local_part: np.ndarray) -> jax.Array:
+            global_shape = (batch_size, *local_part.shape[1:])
+            return jax.make_array_from_process_local_data(meshes.by_batch(self.mesh), local_part, global_shape)
 
-        rows = self.data.rows(self.tokenizer, self.text_embedder, load_image)
-        steps, mine = range(self.step, config.total_steps), meshes.local_rows(self.mesh, config.batch_size)
-        return (jax.tree.map(to_devices, batch) for batch in training_batches(rows, steps, config.batch_size, mine))
+        rows = self.data.rows(self.tokenizer, self.text_embedder, self._image_loader())
+        steps = range(self.step, self.config.total_steps)
+        local_batches = training_batches(rows, steps, batch_size, meshes.local_rows(self.mesh, batch_size))
+        return (jax.tree.map(to_devices, batch) for batch in local_batches)
+
+    def _image_loader(self) -> Callable[[Record], np.ndarray]:
+        """Gives the function that loads a record's pixels, or else its features, which are all computed now."""
+        if self.program.encoder_mode != "cached":
+            return functools.partial(load_pixels, size=self.config.model.input_size)
+        encoder_weights = meshes.to_host(under("encoder/", self.state.weights))
+        cache = FeatureCache(cache_root(self.config.data.cache_dir), self.program.model, encoder_weights)
+        for source in self.data.sources.values():
+            cache.fill(source)
+        return cache.load
 
     def _snapshot(self) -> SavedModel:
         return SavedModel(self.facts, meshes.to_host(self.state.weights), self.tokenizer, self.step)
 
-    def _log_size(self) -> None:
-        def millions(weights: Weights) -> str:
-            return f"{sum(weight.size for weight in weights.values()) / 1e6:,.1f}M"
+    def _log(self, log: MetricLog, values: dict[str, float]) -> None:
+        log.write(self.step, values)
+        logger.info(progress_line(self.step, self.config.total_steps, values))
 
-        mesh = " x ".join(f"{size} {axis}" for axis, size in self.mesh.shape.items())
-        device = f"{jax.devices()[0].device_kind}, {self.program.model.compute.dtype}"
-        sizes = millions(self.state.weights), millions(self.state.first_moments)
-        logger.info("Compiling: %s weights, %s trained, on %s (%s)", *sizes, mesh, device)
+    def _log_size(self) -> None:
+        logger.info(
+            "Compiling: %s weights, %s trained, on %s (%s, %s)",
+            _count_in_millions(self.state.weights),
+            _count_in_millions(self.state.first_moments),
+            " x ".join(f"{size} {axis}" for axis, size in self.mesh.shape.items()),
+            jax.devices()[0].device_kind,
+            self.program.model.compute.dtype,
+        )
 
     def _report_skips(self, aloud: bool) -> None:
+        """Writes `skipped.json`. With several processes, it has an entry for each."""
         by_process = processes.gather(self.data.skips.as_dict())
         if processes.is_lead():
-            write_json(self.workdir.skipped, by_process[0] if len(by_process) == 1 else dict(enumerate(by_process)))
+            report = by_process[0] if len(by_process) == 1 else dict(enumerate(by_process))
+            write_json(self.workdir.skipped, report)
         if aloud:
             self.data.skips.log()
+
+
+def _count_in_millions(weights: Weights) -> str:
+    count = sum(weight.size for weight in weights.values())
+    return f"{count / 1e6:,.1f}M"

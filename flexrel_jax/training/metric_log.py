@@ -10,17 +10,16 @@ from flexrel_jax.input_pipeline.support.files import is_remote, write_atomically
 from flexrel_jax.storage.workdir import Workdir
 
 
-def _lines_up_to(text: str, step: int) -> str:
-    """Drops steps past the checkpoint, which will be run again, and a last line that a kill cut short."""
-    whole_lines = text.split("\n")[:-1]
-    return "".join(f"{line}\n" for line in whole_lines if line.strip() and json.loads(line)["step"] <= step)
-
-
 class MetricLog:
+    """The log of a run's metrics. Opening it drops the steps past the checkpoint, which will be run again."""
+
     def __init__(self, workdir: Workdir, resumed_step: int, enabled: bool) -> None:
-        self._path, self._enabled, self._text = workdir.metrics, enabled, ""
+        """A log that is not `enabled`, as on every process but one, writes nothing."""
+        self._path = workdir.metrics
+        self._enabled = enabled
         if enabled:
-            self._text = _lines_up_to(self._path.read_text(), resumed_step) if self._path.exists() else ""
+            kept = [entry for entry in workdir.read_metrics() if entry["step"] <= resumed_step]
+            self._text = "".join(map(_as_line, kept))
             write_atomically(self._path, self._text.encode())
             self._tensorboard = metric_writers.SummaryWriter(str(workdir.tensorboard))
 
@@ -32,18 +31,28 @@ class MetricLog:
             self._tensorboard.close()
 
     def write(self, step: int, metrics: Mapping[str, float]) -> None:
+        """Records a train step's metrics."""
+        if self._enabled:
+            self._append(_as_line({"step": step, **metrics}))
+            self._tensorboard.write_scalars(step, metrics)
+
+    def write_scores(self, step: int, results: Mapping[str, Mapping[str, float]]) -> None:
+        """Shows an evaluation's scores in TensorBoard. The evaluator writes its own files."""
         if not self._enabled:
             return
-        line = json.dumps({"step": step, **metrics}) + "\n"
-        if is_remote(self._path):  # objects cannot be appended to
+        scalars: dict[str, float] = {}
+        for task, scores in results.items():
+            scalars |= {f"{task}/{metric}": value for metric, value in scores.items()}
+        self._tensorboard.write_scalars(step, scalars)
+
+    def _append(self, line: str) -> None:
+        if is_remote(self._path):  # an object in a bucket can only be replaced
             self._text += line
             write_atomically(self._path, self._text.encode())
         else:
             with self._path.open("a") as file:
                 file.write(line)
-        self._tensorboard.write_scalars(step, metrics)
 
-    def write_scores(self, step: int, results: Mapping[str, Mapping[str, float]]) -> None:
-        if self._enabled:
-            scores = {f"{task}/{name}": value for task, metrics in results.items() for name, value in metrics.items()}
-            self._tensorboard.write_scalars(step, scores)
+
+def _as_line(entry: Mapping[str, float]) -> str:
+    return json.dumps(entry) + "\n"

@@ -13,7 +13,10 @@ from flexrel_jax.models.weights import Weights
 
 
 class TrainState(NamedTuple):
-    """Adam's moments are kept by weight name, not as an optax state, so checkpoints outlive optax's internals."""
+    """Everything that a train step updates, and that a checkpoint holds.
+
+    Adam's moments are kept by weight name, not as an optax state, so checkpoints outlive optax's internals.
+    """
 
     weights: Weights
     first_moments: Weights  # only for the weights that are trained
@@ -21,25 +24,39 @@ class TrainState(NamedTuple):
 
 
 def multipliers(names: Iterable[str], rules: Sequence[tuple[str, float]], default: float) -> dict[str, float]:
-    """Gives each name the factor of the first pattern that matches all of it."""
+    """Gives each weight's name the factor of the first (pattern, factor) rule that matches the whole name."""
     names = list(names)
-    for pattern, _ in rules:
-        if not any(re.fullmatch(pattern, name) for name in names):
-            parts = ", ".join(sorted({name.partition("/")[0] for name in names}))
+    factors: dict[str, float] = {}
+    for pattern, factor in rules:
+        matched = [name for name in names if re.fullmatch(pattern, name)]
+        if not matched:
+            top_modules = ", ".join(sorted({name.split("/")[0] for name in names}))
             raise InputError(
-                f"The optimizer's pattern '{pattern}' matches no whole weight name. Names start with: {parts}."
+                f"The optimizer's pattern '{pattern}' matches no whole weight name. Names start with: {top_modules}."
             )
-    return {name: next((factor for pattern, factor in rules if re.fullmatch(pattern, name)), default) for name in names}
+        for name in matched:
+            factors.setdefault(name, factor)
+    return {name: factors.get(name, default) for name in names}
 
 
 def warmup_cosine(peak: float, warmup_steps: int, total_steps: int) -> optax.Schedule:
-    """The rate of update 0, 1 ...; never 0, so no step is wasted. Warm-up takes at most half of a short run."""
-    schedule = optax.warmup_cosine_decay_schedule(0, peak, min(warmup_steps, total_steps // 2), total_steps + 1)
+    """Returns the learning rate as a function of the number of updates so far.
+
+    The rate is never 0, so no step is wasted. Warm-up takes at most half of a short run.
+    """
+    schedule = optax.warmup_cosine_decay_schedule(
+        init_value=0,
+        peak_value=peak,
+        warmup_steps=min(warmup_steps, total_steps // 2),
+        decay_steps=total_steps + 1,
+    )
     return lambda step: schedule(step + 1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
+    """AdamW with a learning rate and a weight decay for each weight."""
+
     schedule: optax.Schedule
     rates: dict[str, float]  # each trained weight's multiple of the schedule; frozen weights are absent
     decays: dict[str, float]  # multiplied by the rate, as in optax.adamw
@@ -48,16 +65,23 @@ class Optimizer:
     clip_norm: float = 1.0
 
     def trained(self, weights: Weights) -> Weights:
+        """Returns the weights that are not frozen."""
         return {name: weights[name] for name in self.rates}
 
     def update(self, state: TrainState, gradients: Weights, step: jax.Array) -> TrainState:
-        """`step` is the number of updates before this one."""
-        gradients, _ = optax.clip_by_global_norm(self.clip_norm).update(gradients, optax.EmptyState())
-        adam = optax.ScaleByAdamState(step, state.first_moments, state.second_moments)
-        directions, adam = optax.scale_by_adam(self.b1, self.b2).update(gradients, adam)
-        rate = self.schedule(step)
-        updated = {
-            name: weight - rate * self.rates[name] * (directions[name] + self.decays[name] * weight)
-            for name, weight in self.trained(state.weights).items()
-        }
-        return TrainState(state.weights | updated, adam.mu, adam.nu)
+        """Makes one update of the trained weights.
+
+        Args:
+            state: The weights and moments before the update.
+            gradients: The gradient of each trained weight, not yet clipped.
+            step: The number of updates before this one.
+        """
+        clipped, _ = optax.clip_by_global_norm(self.clip_norm).update(gradients, optax.EmptyState())
+        adam_state = optax.ScaleByAdamState(count=step, mu=state.first_moments, nu=state.second_moments)
+        directions, adam_state = optax.scale_by_adam(self.b1, self.b2).update(clipped, adam_state)
+        scheduled_rate = self.schedule(step)
+        weights = dict(state.weights)
+        for name, weight in self.trained(state.weights).items():
+            rate = scheduled_rate * self.rates[name]
+            weights[name] = weight - rate * (directions[name] + self.decays[name] * weight)
+        return TrainState(weights, first_moments=adam_state.mu, second_moments=adam_state.nu)

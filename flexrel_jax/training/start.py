@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 from flexrel_jax.config.keys import flatten_keys
 from flexrel_jax.config.schema import Config
@@ -16,7 +16,8 @@ from flexrel_jax.storage.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 
-# These fix the weights' meaning, the optimizer state's layout or the content of each batch.
+# The starts of the keys that fix the weights' meaning, the optimizer state's layout or the content of each batch.
+# A source's settings, its options among them, are not here: what counts is the fingerprint of what they read.
 _FIXED_FOR_A_RUN = (
     "model.",
     "optimizer.frozen",
@@ -29,50 +30,82 @@ _FIXED_FOR_A_RUN = (
     "relational.queries",
     "relational.text_tokens",
 )
+_ABSENT = "(absent)"
 
 
-def _differences(before: dict[str, Any], now: dict[str, Any]) -> dict[str, str]:
-    before, now = flatten_keys(before), flatten_keys(now)
-    return {
-        key: f"{key}: {before.get(key, '(absent)')} -> {now.get(key, '(absent)')}"
-        for key in sorted(before | now)
-        if before.get(key) != now.get(key)
-    }
+class _Change(NamedTuple):
+    key: str
+    before: Any
+    now: Any
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.before} -> {self.now}"
 
 
 def check_resumable(workdir: Workdir, config: Config, tokenizer: Tokenizer, data: dict[str, Any]) -> None:
-    """Refuses a change of architecture, tokenizer or data order, and mentions any other."""
+    """Refuses a change of architecture, tokenizer or data order, and mentions any other.
+
+    Args:
+        workdir: A run that has a checkpoint.
+        config: The config to carry on with.
+        tokenizer: The tokenizer that this config gives.
+        data: Each of its training sources' size, fingerprint and weight, as `run.json` keeps them.
+    """
+    # Parsing gives the stored config the fields that were added after it was written.
+    config_changes = _changes(as_stored(workdir.read_config()), as_stored(config))
     stored = workdir.read_description()
-    changes = _differences(as_stored(workdir.read_config()), as_stored(config))
-    refused = [change for key, change in changes.items() if key.startswith(_FIXED_FOR_A_RUN)]
-    before = {"tokenizer": stored["tokenizer"], "data.train": stored["data"]}
-    refused += _differences(before, {"tokenizer": tokenizer.fingerprint, "data.train": data}).values()
+    content_changes = _changes(
+        before={"tokenizer": stored["tokenizer"], "data.train": stored["data"]},
+        now={"tokenizer": tokenizer.fingerprint, "data.train": data},
+    )
+    refused = [change for change in config_changes if change.key.startswith(_FIXED_FOR_A_RUN)]
+    refused += content_changes
     if refused:
+        listing = "".join(f"  {change}\n" for change in refused)
         raise InputError(
-            f"{workdir.path}: cannot resume, as these differ from the run there:\n  " + "\n  ".join(refused) + "\n"
+            f"{workdir.path}: cannot resume, as these differ from the run there:\n{listing}"
             f"Use a new --workdir. To start it from this run's weights, add --config.init_from={workdir.path}"
         )
     if workdir.latest_step() > config.total_steps:
         raise InputError(f"{workdir.path}: is at step {workdir.latest_step()}, past total_steps={config.total_steps}.")
-    for change in changes.values():
+    for change in config_changes:
         logger.info("Changed since the run began: %s", change)
 
 
 def starting_weights(config: Config, tokenizer: Tokenizer, shapes: Weights) -> Weights:
-    """Those weights of a new run that do not start at random."""
+    """Returns those weights of a new run that do not start at random. `shapes` describes all of its weights."""
     if config.init_from:
-        saved = read_model(config.init_from)
-        if saved.tokenizer.fingerprint != tokenizer.fingerprint:
-            raise InputError(
-                f"{config.init_from}: has another tokenizer than '{config.tokenizer}'. Pass --config.tokenizer="
-            )
-        weights = saved.weights | {POSITIONS: resample_positions(saved.weights[POSITIONS], config.model.grid)}
-        check_weights(weights, shapes, config.init_from)
-        logger.info("Starting from step %d of %s", saved.step, config.init_from)
-        for change in _differences(dataclasses.asdict(saved.config), dataclasses.asdict(config.model)).values():
-            logger.info("Changed from that run: model.%s", change)
-        return weights
+        return _weights_of_earlier_model(config, tokenizer, shapes)
     if config.encoder_weights:
         logger.info("Loading the encoder from %s", config.encoder_weights)
         return load_siglip(config.encoder_weights, config.model.encoder, config.model.input_size)
     return {}
+
+
+def _weights_of_earlier_model(config: Config, tokenizer: Tokenizer, shapes: Weights) -> Weights:
+    """Reads `init_from`. It may lack weights that this model adds, but each one that it has must fit."""
+    saved = read_model(config.init_from)
+    if saved.tokenizer.fingerprint != tokenizer.fingerprint:
+        raise InputError(
+            f"{config.init_from}: has another tokenizer than '{config.tokenizer}'. Pass --config.tokenizer="
+        )
+    positions = resample_positions(saved.weights[POSITIONS], config.model.grid)
+    weights = saved.weights | {POSITIONS: positions}
+    carried_over = {name: shape for name, shape in shapes.items() if name in weights}
+    check_weights(weights, carried_over, config.init_from)
+
+    logger.info("Starting from step %d of %s", saved.step, config.init_from)
+    for change in _changes(dataclasses.asdict(saved.config), dataclasses.asdict(config.model)):
+        logger.info("Changed from that run: model.%s", change)
+    fresh = sorted(shapes.keys() - weights.keys())
+    if fresh:
+        logger.info("That run lacks these weights, which start fresh: %s", ", ".join(fresh))
+    return weights
+
+
+def _changes(before: dict[str, Any], now: dict[str, Any]) -> list[_Change]:
+    """Lists the values that differ between two nested dicts, in the order of their dotted keys."""
+    before = flatten_keys(before)
+    now = flatten_keys(now)
+    compared = [_Change(key, before.get(key, _ABSENT), now.get(key, _ABSENT)) for key in sorted(before | now)]
+    return [change for change in compared if change.before != change.now]

@@ -1,35 +1,36 @@
 """The runs of a config's `sweep(add)`, each in its own folder and process."""
 
 import dataclasses
-import json
 import logging
 import re
 import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from etils import epath
 
-from flexrel_jax.config.keys import flatten_keys
+from flexrel_jax.config.keys import flatten_keys, last_name
 from flexrel_jax.config.loading import ConfigFile
 from flexrel_jax.config.schema import Config
-from flexrel_jax.config.validation import as_stored
+from flexrel_jax.config.validation import as_stored, parse_config
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import read_json, write_json
 from flexrel_jax.storage.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 
-_OUTCOME = "sweep_outcome.json"
-_MAX_NAME = 100
+_OUTCOME_FILE = "sweep_outcome.json"
+_MAX_FOLDER_NAME = 100
 
 
 @dataclasses.dataclass(frozen=True)
 class SweepRun:
+    """One run of a sweep, which may not have started."""
+
     index: int
-    settings: dict[str, Any]  # what sets it apart
+    settings: dict[str, Any]  # what sets it apart, by dotted key
     config: Config
     workdir: Workdir
     arguments: list[str]  # of `flexrel train`
@@ -40,72 +41,100 @@ class SweepRun:
 
     @property
     def status(self) -> str:
-        """A run is finished only for the config that it finished with."""
-        path = self.workdir.path / _OUTCOME
-        if path.exists() and (outcome := read_json(path))["config"] == as_stored(self.config):
-            return outcome["status"]
+        """One of "not started", "unfinished", "failed" and "finished". The last two hold only for the same config."""
+        path = self.workdir.path / _OUTCOME_FILE
+        if path.exists():
+            outcome = read_json(path)
+            # Parsing gives the stored config the fields that were added after it was written.
+            config_then = parse_config(outcome["config"], str(path))
+            if as_stored(config_then) == as_stored(self.config):
+                return outcome["status"]
         return "unfinished" if self.workdir.description.exists() else "not started"
 
-    def losses(self) -> list[dict[str, float]]:
-        lines = self.workdir.metrics.read_text().split("\n")[:-1] if self.workdir.metrics.exists() else []
-        return [json.loads(line) for line in lines]
+    def write_outcome(self, status: str) -> None:
+        write_json(self.workdir.path / _OUTCOME_FILE, {"status": status, "config": as_stored(self.config)})
 
     def scores(self) -> dict[str, float]:
-        results = self.workdir.evaluation / "results.json"
-        return flatten_keys(read_json(results)) if self.status == "finished" and results.exists() else {}
+        """Returns a finished run's results, by keys of the form `task.metric`."""
+        path = self.workdir.evaluation / "results.json"
+        if self.status != "finished" or not path.exists():
+            return {}
+        return flatten_keys(read_json(path))
+
+
+class _Exit(NamedTuple):
+    """How a run's process ended."""
+
+    code: int
+    terminated: bool  # whether the sweep got SIGTERM meanwhile
 
 
 def list_runs(spec: str, overrides: Mapping[str, str], folder: epath.Path) -> list[SweepRun]:
-    """Checks every run's config, so that a mistake in the last shows before the first starts."""
-    file, runs = ConfigFile(spec), []
-    swept = file.sweep()
-    if not swept:
+    """Lists a sweep's runs. Each config is checked, so that a mistake in the last shows before the first starts.
+
+    Args:
+        spec: The value of `--config`.
+        overrides: The `--config.KEY` flags, which hold for every run.
+        folder: Where each run gets its workdir.
+    """
+    file = ConfigFile(spec)
+    swept_by_run = file.sweep()
+    if not swept_by_run:
         raise InputError(f"{file.path}: sweep(add) adds no run.")
-    for key in sorted({key for own in swept for key in own} & overrides.keys()):
-        logger.warning("--config.%s replaces the sweep's own values for it in every run.", key)
-    for index, own in enumerate(swept):
-        settings = {key: overrides.get(key, value) for key, value in own.items()}
-        words = [str(index), *(f"{key.rpartition('.')[2]}={value}" for key, value in settings.items())]
-        workdir = Workdir(folder / re.sub(r"[^\w.=-]+", "_", "-".join(words), flags=re.ASCII)[:_MAX_NAME])
-        flags = [f"--config.{key}={value}" for key, value in {**settings, **overrides}.items()]
+    for key in sorted(overrides):
+        if any(key in swept for swept in swept_by_run):
+            logger.warning("--config.%s replaces the sweep's own values for it in every run.", key)
+
+    runs = []
+    for index, swept in enumerate(swept_by_run):
+        run_overrides = {**swept, **overrides}
+        settings = {key: run_overrides[key] for key in swept}
+        workdir = Workdir(folder / _folder_name(index, settings))
+        flags = [f"--config.{key}={value}" for key, value in run_overrides.items()]
         arguments = [f"--config={spec}", *flags, f"--workdir={workdir.path}"]
-        runs.append(SweepRun(index, settings, file.load({**settings, **overrides}), workdir, arguments))
+        runs.append(SweepRun(index, settings, file.load(run_overrides), workdir, arguments))
     return runs
 
 
 def execute(runs: Sequence[SweepRun]) -> bool:
-    """Trains those that are not finished, past any failure. Returns False if SIGTERM ended the sweep."""
+    """Trains the runs that are not finished, past any failure. Returns False if SIGTERM ended the sweep."""
     for run in runs:
         if run.status == "finished":
             logger.info("Run %d is finished: %s", run.index, run.label)
             continue
         logger.info("\nRun %d: %s", run.index, run.label)
-        code, terminated = _train(run.arguments)
-        if terminated and code:
-            return False
-        if code:
-            logger.error("Run %d failed with exit status %d.", run.index, code)
-        write_json(
-            run.workdir.path / _OUTCOME, {"status": "failed" if code else "finished", "config": as_stored(run.config)}
-        )
-        if terminated:
+        ended = _train_in_subprocess(run.arguments)
+        if ended.code == 0:
+            run.write_outcome("finished")
+        elif not ended.terminated:  # a run that SIGTERM stopped has not failed
+            logger.error("Run %d failed with exit status %d.", run.index, ended.code)
+            run.write_outcome("failed")
+        if ended.terminated:
             return False
     return True
 
 
-def _train(arguments: list[str]) -> tuple[int, bool]:
-    """The exit status, and whether SIGTERM came. It is passed on, so that the run saves."""
-    received = []
-    with subprocess.Popen(
-        [sys.executable, "-m", "flexrel_jax", "train", *arguments], stdout=subprocess.DEVNULL
-    ) as child:
+def _folder_name(index: int, settings: Mapping[str, Any]) -> str:
+    """Names a run's workdir, as in `2-box_token=linear-learning_rate=0.001`."""
+    words = [f"{last_name(key)}={value}" for key, value in settings.items()]
+    name = "-".join([str(index), *words])
+    return re.sub(r"[^\w.=-]+", "_", name, flags=re.ASCII)[:_MAX_FOLDER_NAME]
 
-        def pass_on(number: int, frame: object) -> None:
-            received.append(number)
+
+def _train_in_subprocess(arguments: list[str]) -> _Exit:
+    """Runs `flexrel train` to its end. SIGTERM is passed on to it, so that it saves."""
+    command = [sys.executable, "-m", "flexrel_jax", "train", *arguments]
+    terminated = False
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
+
+        def pass_on(signal_number: int, frame: object) -> None:
+            nonlocal terminated
+            terminated = True
             child.terminate()
 
-        previous = signal.signal(signal.SIGTERM, pass_on)
+        previous_handler = signal.signal(signal.SIGTERM, pass_on)
         try:
-            return child.wait(), bool(received)
+            code = child.wait()
         finally:
-            signal.signal(signal.SIGTERM, previous)
+            signal.signal(signal.SIGTERM, previous_handler)
+    return _Exit(code, terminated)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from etils import epath
 
@@ -12,45 +12,82 @@ from flexrel_jax.input_pipeline.formats.spreadsheets import write_csv
 from flexrel_jax.pictures.figures import new_figure, save_figure
 from flexrel_jax.training.sweep import SweepRun
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# The scores that are plotted and printed. The table has all of them.
 HEADLINES = (
     "region_classification.top1",
     "length_compliance.exact",
     "relational_retrieval.caption_similarity",
     "dense_captioning.map",
 )
+_LOSS_PANEL_INCHES = 5
+_SCORE_PANEL_INCHES = 3
 
 
 def swept_keys(runs: Sequence[SweepRun]) -> list[str]:
-    return list(dict.fromkeys(key for run in runs for key in run.settings))
+    """Returns the config keys that any run sets, in the order in which they first appear."""
+    settings: dict[str, Any] = {}
+    for run in runs:
+        settings |= run.settings
+    return list(settings)
 
 
 def write_table(runs: Sequence[SweepRun], folder: epath.Path) -> list[dict[str, Any]]:
     """Writes `sweep.csv` and `sweep.png`, and returns the table's rows."""
-    rows = []
-    for run in runs:
-        config, last = flatten_keys(as_stored(run.config)), (run.losses() or [{}])[-1]
-        settings = {key: config.get(key) for key in swept_keys(runs)}
-        progress = {"status": run.status, "step": last.get("step"), "loss": last.get("loss")}
-        rows.append({"run": run.index, **settings, **progress, **run.scores(), "workdir": run.workdir.path.name})
+    keys = swept_keys(runs)
+    rows = [_table_row(run, keys) for run in runs]
     write_csv(folder / "sweep.csv", rows)
     _plot(runs, rows, folder / "sweep.png")
     return rows
 
 
+def _table_row(run: SweepRun, keys: Sequence[str]) -> dict[str, Any]:
+    config = flatten_keys(as_stored(run.config))
+    logged = run.workdir.read_metrics()
+    last_logged = logged[-1] if logged else {}
+    return {
+        "run": run.index,
+        **{key: config.get(key) for key in keys},
+        "status": run.status,
+        "step": last_logged.get("step"),
+        "loss": last_logged.get("loss"),
+        **run.scores(),
+        "workdir": run.workdir.path.name,
+    }
+
+
 def _plot(runs: Sequence[SweepRun], rows: Sequence[dict[str, Any]], path: epath.Path) -> None:
-    scores = [name for name in HEADLINES if any(name in row for row in rows)]
-    figure = new_figure(5 + 3 * len(scores), 3.6 + 0.2 * len(runs))
-    curves, *panels = figure.subplots(1, 1 + len(scores), squeeze=False, width_ratios=[5] + [3] * len(scores))[0]
-    for run in runs:
-        losses = run.losses()
-        points = [entry["step"] for entry in losses], [entry["caption_loss"] for entry in losses]
-        curves.plot(*points, marker=".", color=f"C{run.index}", label=f"{run.index}: {run.label}")
-    curves.set(title="caption loss", xlabel="step")
-    for name, panel in zip(scores, panels, strict=True):
-        values = [row.get(name, math.nan) for row in rows]
-        bars = panel.bar([str(run.index) for run in runs], values, color=[f"C{run.index}" for run in runs])
-        panel.bar_label(bars, fmt="%.3f", fontsize=8)
-        panel.set(title=name.replace(".", "\n"), xlabel="run")
-        panel.margins(y=0.1)
+    """Draws the loss curves, and beside them a bar chart for each headline score that a run has."""
+    score_names = [name for name in HEADLINES if any(name in row for row in rows)]
+    widths = [_LOSS_PANEL_INCHES] + [_SCORE_PANEL_INCHES] * len(score_names)
+    height = 3.6 + 0.2 * len(runs)  # the legend has a line for each run
+    figure = new_figure(sum(widths), height)
+    loss_panel, *score_panels = figure.subplots(1, len(widths), squeeze=False, width_ratios=widths)[0]
+    _draw_losses(loss_panel, runs)
+    for name, panel in zip(score_names, score_panels, strict=True):
+        _draw_scores(panel, name, runs, [row.get(name, math.nan) for row in rows])
     figure.legend(loc="outside lower left", frameon=False)
     save_figure(figure, path)
+
+
+def _draw_losses(panel: "Axes", runs: Sequence[SweepRun]) -> None:
+    for run in runs:
+        logged = run.workdir.read_metrics()
+        steps = [entry["step"] for entry in logged]
+        losses = [entry["caption_loss"] for entry in logged]
+        panel.plot(steps, losses, marker=".", color=_colour(run), label=f"{run.index}: {run.label}")
+    panel.set(title="caption loss", xlabel="step")
+
+
+def _draw_scores(panel: "Axes", name: str, runs: Sequence[SweepRun], scores: Sequence[float]) -> None:
+    bars = panel.bar([str(run.index) for run in runs], scores, color=[_colour(run) for run in runs])
+    panel.bar_label(bars, fmt="%.3f", fontsize=8)
+    panel.set(title=name.replace(".", "\n"), xlabel="run")
+    panel.margins(y=0.1)
+
+
+def _colour(run: SweepRun) -> str:
+    """Gives a run the same colour of Matplotlib's cycle in every panel."""
+    return f"C{run.index}"

@@ -1,61 +1,82 @@
 """Speed, utilisation and time left, over the steps since the last log line."""
 
 import contextlib
+import dataclasses
 import datetime
 import math
 import time
-from collections import Counter
 from collections.abc import Iterator
 
 from flexrel_jax.training import flops
 from flexrel_jax.training.program import TrainProgram
 
 
-class Throughput:
-    def __init__(self, program: TrainProgram) -> None:
-        self._program, self._peak_flops = program, flops.peak_flops(program.model.compute.dtype)
-        self._restart()
+@dataclasses.dataclass
+class _Interval:
+    """What has happened since the last report."""
 
-    def _restart(self) -> None:
-        self._totals: Counter[str] = Counter()
-        self._start, self._waiting = time.perf_counter(), 0.0
+    start: float
+    seconds_waiting: float = 0.0
+    steps: int = 0
+    regions: int = 0
+    segments: int = 0  # regions and relational queries
+    tokens: int = 0
+
+
+class Throughput:
+    """Measures how fast a run trains, from one report to the next."""
+
+    def __init__(self, program: TrainProgram) -> None:
+        self._program = program
+        self._peak_flops = flops.peak_flops(program.model.compute.dtype)
+        self._interval = _Interval(start=time.perf_counter())
 
     @contextlib.contextmanager
     def waiting_for_input(self) -> Iterator[None]:
+        """Counts the block's time as spent waiting for a batch."""
         start = time.perf_counter()
         yield
-        self._waiting += time.perf_counter() - start
+        self._interval.seconds_waiting += time.perf_counter() - start
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
+        """Leaves the block's time out of every speed."""
         start = time.perf_counter()
         yield
-        self._start += time.perf_counter() - start
+        self._interval.start += time.perf_counter() - start
 
     def count(self, regions: int, queries: int, tokens: int) -> None:
-        self._totals.update(steps=1, regions=regions, segments=regions + queries, tokens=tokens)
+        """Adds one step, with what its batch held."""
+        self._interval.steps += 1
+        self._interval.regions += regions
+        self._interval.segments += regions + queries
+        self._interval.tokens += tokens
 
     def report(self) -> dict[str, float]:
-        config, totals, seconds = self._program.config, self._totals, time.perf_counter() - self._start
-        steps, images = totals["steps"], totals["steps"] * config.batch_size
-        step_flops = self._program.step_flops(totals["segments"] / steps, totals["tokens"] / steps)
-        report = {
-            "steps_per_second": steps / seconds,
+        """Returns the figures since the last report, and starts a new interval."""
+        config = self._program.config
+        interval = self._interval
+        seconds = time.perf_counter() - interval.start
+        images = interval.steps * config.batch_size
+        room_for_tokens = images * math.prod(config.row_layout.token_shape)
+        step_flops = self._program.step_flops(interval.segments / interval.steps, interval.tokens / interval.steps)
+        self._interval = _Interval(start=time.perf_counter())
+        return {
+            "steps_per_second": interval.steps / seconds,
             "images_per_second": images / seconds,
-            "regions_per_second": totals["regions"] / seconds,
-            "tokens_per_second": totals["tokens"] / seconds,
-            "mfu": steps * step_flops / seconds / self._peak_flops,
-            "input_wait_fraction": self._waiting / seconds,
-            "packing_efficiency": totals["tokens"] / (images * math.prod(config.row_layout.token_shape)),
+            "regions_per_second": interval.regions / seconds,
+            "tokens_per_second": interval.tokens / seconds,
+            "mfu": interval.steps * step_flops / seconds / self._peak_flops,
+            "input_wait_fraction": interval.seconds_waiting / seconds,
+            "packing_efficiency": interval.tokens / room_for_tokens,
         }
-        self._restart()
-        return report
 
 
 def progress_line(step: int, total_steps: int, metrics: dict[str, float]) -> str:
-    left = datetime.timedelta(seconds=round((total_steps - step) / metrics["steps_per_second"]))
+    """Words a step's metrics for the terminal, with every term of the loss."""
+    terms = [f"{name.removesuffix('_loss')} {value:.3f}" for name, value in metrics.items() if name.endswith("_loss")]
+    time_left = datetime.timedelta(seconds=round((total_steps - step) / metrics["steps_per_second"]))
     return (
-        f"step {step}/{total_steps}  loss {metrics['loss']:.4f}"
-        f" (caption {metrics['caption_loss']:.3f}, relational {metrics['relational_loss']:.3f})"
-        f"  {metrics['regions_per_second']:,.0f} regions/s  MFU {metrics['mfu']:.0%}  {left} left"
+        f"step {step}/{total_steps}  loss {metrics['loss']:.4f} ({', '.join(terms)})"
+        f"  {metrics['regions_per_second']:,.0f} regions/s  MFU {metrics['mfu']:.0%}  {time_left} left"
     )

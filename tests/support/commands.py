@@ -25,7 +25,10 @@ NO_EVAL = "--config.eval.tasks=()"
 
 
 def unavailable(reason):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    """Skips a test that lacks something it needs. In CI, where nothing may be lacking, it fails the test."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason)
+    pytest.skip(reason)
 
 
 def start_flexrel(*arguments, devices=1, **options):
@@ -38,6 +41,7 @@ def start_flexrel(*arguments, devices=1, **options):
 
 
 def finish(process, status=0):
+    """Waits for a process, checks its exit status, and returns its standard output."""
     try:
         out, err = process.communicate(timeout=600)
     finally:
@@ -61,7 +65,11 @@ def start_two_hosts(*arguments, devices=2):
 
 
 def read_lines(path):
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+    """Reads a JSON Lines file that a process may be writing, or may not have made yet."""
+    if not path.exists():
+        return []
+    whole_lines = path.read_text().split("\n")[:-1]
+    return [json.loads(line) for line in whole_lines]
 
 
 def losses(workdir):
