@@ -1,7 +1,9 @@
 import json
+import os
 import pathlib
 import subprocess
 import sys
+import zipfile
 
 from tests.support.commands import NO_EVAL, TINY, losses
 from tests.support.datasets import write_coco
@@ -10,13 +12,20 @@ ROOT = pathlib.Path(__file__).parents[2]
 
 
 def on_coco(folder):
-    sources = ("data.train.scenes", "data.eval")
-    return [f"--config.{source}.{setting}" for source in sources for setting in ("kind=coco", f"path={folder}")]
+    flags = []
+    for source in ("data.train.scenes", "data.eval"):
+        flags += [f"--config.{source}.kind=coco", f"--config.{source}.path={folder}"]
+    return flags
+
+
+def python_files(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*.py")}
 
 
 def test_a_short_run_learns_lengths_and_relations(trained_run):
     results = json.loads((trained_run / "eval/results.json").read_text())
-    assert results["length_compliance"]["exact"] > 0.9 and results["relational_retrieval"]["recall_at_1"] > 0.5
+    assert results["length_compliance"]["exact"] > 0.9
+    assert results["relational_retrieval"]["recall_at_1"] > 0.5
     assert (trained_run / "eval/samples.png").exists()
 
 
@@ -28,7 +37,8 @@ def test_cached_features_train_as_the_frozen_encoder_does_and_bad_images_are_rep
         run = flexrel(
             *command, "--config.total_steps=3", f"--config.data.cache_features={cached}", "--workdir", workdir
         )
-        assert "Skipped 1: unreadable image" in run.err and "2.jpg: not an image" in run.err
+        assert "Skipped 1: unreadable image" in run.err
+        assert "2.jpg: not an image" in run.err
         assert json.loads((workdir / "skipped.json").read_text())["unreadable image"]["count"] == 1
     assert abs(losses(tmp_path / "True")[-1] - losses(tmp_path / "False")[-1]) < 1e-3
 
@@ -47,8 +57,17 @@ def test_a_missing_folder_is_one_line(flexrel, tmp_path):
 def test_the_wheel_trains_outside_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     (wheel,) = tmp_path.glob("*.whl")
-    subprocess.run([sys.executable, "-m", "zipfile", "-e", wheel, tmp_path], check=True)
+    installed = tmp_path / "site-packages"
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(installed)
+    assert [path.name for path in installed.iterdir() if path.suffix != ".dist-info"] == ["flexrel_jax"]
+    assert python_files(installed / "flexrel_jax/input_pipeline") == python_files(ROOT / "input_pipeline")
+
+    project = tmp_path / "project"
+    project.mkdir()
+    (project / "input_pipeline.py").write_text("raise SystemExit('the project has its own input_pipeline')")
     code = "import sys, flexrel_jax.cli.main as cli; print(cli.__file__); sys.exit(cli.main())"
     command = [sys.executable, "-c", code, "train", *TINY, NO_EVAL, "--config.total_steps=2", "--workdir=run"]
-    assert subprocess.check_output(command, cwd=tmp_path, text=True).startswith(str(tmp_path))
-    assert len(losses(tmp_path / "run")) == 2
+    printed = subprocess.check_output(command, cwd=project, env=os.environ | {"PYTHONPATH": str(installed)}, text=True)
+    assert printed.startswith(str(installed))
+    assert len(losses(project / "run")) == 2

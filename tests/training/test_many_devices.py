@@ -3,19 +3,20 @@ import json
 import numpy as np
 import pytest
 
+from flexrel_jax.config.keys import flatten_keys
 from tests.support.commands import NO_EVAL, TINY, finish, free_port, losses, run_flexrel, start_flexrel, start_two_hosts
 
 TRAIN = ["train", *TINY, "--config.total_steps=10", "--config.ckpt_steps=5"]
 
 
 def results(workdir):
-    by_task = json.loads((workdir / "eval/results.json").read_text())
-    return {f"{task}.{name}": value for task, scores in by_task.items() for name, value in scores.items()}
+    return flatten_keys(json.loads((workdir / "eval/results.json").read_text()))
 
 
 @pytest.fixture(scope="module")
 def one_device(tmp_path_factory):
-    run_flexrel(*TRAIN, "--workdir", workdir := tmp_path_factory.mktemp("one_device"))
+    workdir = tmp_path_factory.mktemp("one_device")
+    run_flexrel(*TRAIN, "--workdir", workdir)
     assert len(losses(workdir)) == 10
     return workdir
 
@@ -44,8 +45,9 @@ def test_a_host_that_fails_alone_says_why_and_ends_the_job(tmp_path):
     sound = start_flexrel(*TRAIN, *hosts, "--process-id=0")
     failing = start_flexrel(*TRAIN, *hosts, "--process-id=1", "--config.data.train.scenes.kind=sceens")
     try:
-        assert "Did you mean 'scenes'" in failing.communicate(timeout=200)[1] and failing.returncode == 1
-        assert sound.wait(timeout=200)
+        assert "Did you mean 'scenes'" in failing.communicate(timeout=200)[1]
+        assert failing.returncode == 1
+        assert sound.wait(timeout=200) != 0
     finally:
         sound.kill()
         failing.kill()

@@ -1,9 +1,11 @@
 import json
+import re
 import time
 
 import numpy as np
 import pytest
 
+from flexrel_jax.storage.checkpoints import saved_steps
 from flexrel_jax.storage.workdir import Workdir
 from tests.support.commands import NO_EVAL, QUICKSTART, TINY, finish, losses, read_lines, run_flexrel, start_flexrel
 
@@ -18,7 +20,8 @@ def wait_until(condition, process):
 
 
 def test_a_run_killed_again_and_again_is_the_uninterrupted_run(tmp_path):
-    clean, broken = tmp_path / "clean", tmp_path / "broken"
+    clean = tmp_path / "clean"
+    broken = tmp_path / "broken"
     run_flexrel(*TRAIN, "--workdir", clean)
 
     def past(step):
@@ -59,10 +62,15 @@ def test_a_changed_run_is_refused_with_the_difference(flexrel, trained_run, chan
 
 
 def test_a_diverged_step_reaches_no_checkpoint(flexrel, tmp_path):
-    wild = ["--config.optimizer.learning_rate=1e30", "--config.ckpt_steps=1"]
-    assert "No checkpoint holds this step" in flexrel(*TRAIN, *wild, "--workdir", tmp_path, status=1).err
-    if Workdir(tmp_path).latest_step():
-        assert all(np.isfinite(weight).all() for weight in Workdir(tmp_path).read_model().weights.values())
+    wild = ["--config.optimizer.learning_rate=1e9", "--config.ckpt_steps=1", f"--config.keep_checkpoints={STEPS}"]
+    message = flexrel(*TRAIN, *wild, "--workdir", tmp_path, status=1).err
+    diverged_step = int(re.search(r"Stopped at step (\d+): .* No checkpoint holds this step", message)[1])
+    assert diverged_step > 1  # so there are sound steps to keep
+
+    workdir = Workdir(tmp_path)
+    assert saved_steps(workdir.checkpoints) == list(range(1, diverged_step))
+    assert len(losses(tmp_path)) == diverged_step - 1
+    assert all(np.isfinite(weight).all() for weight in workdir.read_model().weights.values())
 
 
 def test_a_fine_tune_at_another_resolution_starts_from_the_run(flexrel, trained_run, tmp_path):
