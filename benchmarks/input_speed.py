@@ -12,11 +12,13 @@ import tempfile
 from benchmarks.workloads import measure
 from flexrel_jax.distributed.environment import prepare_environment
 
-_BATCH, _BATCHES_A_RUN = 64, 8
+_BATCH = 64
+_BATCHES_PER_RUN = 8
 _ROUNDS = 3  # of one core, then two: a shared machine's speed drifts
 
 
 def images_per_second(coco: str) -> float:
+    """Times the training batches of the COCO folder `coco`, on the cores that this process may use."""
     from flexrel_jax.config.loading import ConfigFile
     from flexrel_jax.input_pipeline.batches import training_batches
     from flexrel_jax.input_pipeline.formats.images import load_pixels
@@ -27,10 +29,15 @@ def images_per_second(coco: str) -> float:
     with tempfile.TemporaryDirectory() as empty:
         rows = data.rows(data.tokenizer(Workdir(empty)), None, functools.partial(load_pixels, size=224))
     batches = training_batches(rows, range(10**6), _BATCH, range(_BATCH))
-    return measure(lambda: [next(batches) for _ in range(_BATCHES_A_RUN)], _BATCH * _BATCHES_A_RUN)["median"]
+    return measure(lambda: [next(batches) for _ in range(_BATCHES_PER_RUN)], _BATCH * _BATCHES_PER_RUN)["median"]
 
 
-if __name__ == "__main__":
+def _in_new_process(coco: str, cores: int) -> float:
+    command = [sys.executable, "-m", "benchmarks.input_speed", coco, f"--cores={cores}"]
+    return float(subprocess.check_output(command))
+
+
+def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.input_speed", description=__doc__)
     parser.add_argument("coco", help="a COCO folder")
     parser.add_argument("--cores", type=int, help="just this many")
@@ -39,8 +46,13 @@ if __name__ == "__main__":
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.cores])
         prepare_environment()
         print(images_per_second(args.coco))
-    else:
-        command = [sys.executable, "-m", "benchmarks.input_speed", args.coco, "--cores"]
-        rounds = [[float(subprocess.check_output([*command, cores])) for cores in "12"] for _ in range(_ROUNDS)]
-        one, two = map(statistics.median, zip(*rounds, strict=True))
-        print(json.dumps({"one_core": one, "two_cores": two, "ratio": two / one, "rounds": rounds}, indent=2))
+        return
+    rounds = [(_in_new_process(args.coco, 1), _in_new_process(args.coco, 2)) for _ in range(_ROUNDS)]
+    one_core = statistics.median(one for one, _ in rounds)
+    two_cores = statistics.median(two for _, two in rounds)
+    report = {"one_core": one_core, "two_cores": two_cores, "ratio": two_cores / one_core, "rounds": rounds}
+    print(json.dumps(report, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -16,11 +16,15 @@ from flexrel_jax.input_pipeline.support.files import as_path
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.input_pipeline.support.streams import in_batches
 
-_WARM_UP, _BATCH = 4, 4
+Side = Callable[[list[Pair]], int]  # localizes the pairs, and counts the regions that it kept
+
+_WARM_UP = 4
+_BATCH = 4
 PHRASES = PhraseFilter(WordLists.read())
 
 
-def ours() -> Callable[[list[Pair]], int]:
+def ours() -> Side:
+    """Builds our side, which also writes its files."""
     from flexrel_jax.curation.localize import Localizer, Settings
     from flexrel_jax.pretrained.owl.detector import Detector
 
@@ -34,8 +38,8 @@ def ours() -> Callable[[list[Pair]], int]:
     return run
 
 
-def peer() -> Callable[[list[Pair]], int]:
-    """Embeds each phrase once, in batches of a like length, as ours does."""
+def peer() -> Side:
+    """Builds the `transformers` side. It embeds each phrase once, in batches of a like length, as ours does."""
     import torch
     import transformers
 
@@ -50,34 +54,46 @@ def peer() -> Callable[[list[Pair]], int]:
         kept = 0
         for batch in in_batches(pairs, _BATCH):
             phrases = [PHRASES.phrases(pair.texts) for pair in batch]
-            for texts in in_batches(sorted(set(itertools.chain(*phrases)) - vectors.keys(), key=len), 128):
+            new_phrases = set().union(*phrases) - vectors.keys()
+            for texts in in_batches(sorted(new_phrases, key=len), 128):
                 ids = processor.tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(device)
                 vectors.update(zip(texts, model.owlvit.get_text_features(**ids).pooler_output, strict=True))
             pixels = processor.image_processor([read_upright(pair.image) for pair in batch], return_tensors="pt")
             grid = model.image_embedder(pixels["pixel_values"].to(device))[0]
             features = grid.flatten(1, 2)
-            for own, patches, boxes in zip(phrases, features, model.box_predictor(features, grid), strict=True):
-                logits, best = model.class_predictor(patches[None], torch.stack([vectors[p] for p in own])[None])[0][
-                    0
-                ].max(0)
-                kept += len(boxes[best[logits.sigmoid() > 0.1]].tolist())
+            boxes_by_image = model.box_predictor(features, grid)
+            for image_phrases, patches, boxes in zip(phrases, features, boxes_by_image, strict=True):
+                queries = torch.stack([vectors[phrase] for phrase in image_phrases])
+                logits, _ = model.class_predictor(patches[None], queries[None])
+                best_logits, best_patches = logits[0].max(0)
+                kept += len(boxes[best_patches[best_logits.sigmoid() > 0.1]].tolist())
         return kept
 
     return run
 
 
-if __name__ == "__main__":
+def _time(side: Side, pairs: list[Pair]) -> dict[str, float]:
+    side(pairs[:_WARM_UP])
+    timed_pairs = pairs[_WARM_UP:]
+    start = time.perf_counter()
+    regions = side(timed_pairs)
+    return {"images_per_second": len(timed_pairs) / (time.perf_counter() - start), "regions": regions}
+
+
+def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.localize_speed", description=__doc__)
     parser.add_argument("captions")
     parser.add_argument("images")
     parser.add_argument("--count", type=int, default=32)
     args = parser.parse_args()
     prepare_environment()
-    stream = open_streams(as_path(args.captions), as_path(args.images))[0](SkipReport())
-    pairs, report = list(itertools.islice((pair for pair in stream if pair.texts), _WARM_UP + args.count)), {}
-    for build in (ours, peer):
-        (side := build())(pairs[:_WARM_UP])
-        start, regions = time.perf_counter(), side(pairs[_WARM_UP:])
-        report[build.__name__] = {"images_per_second": args.count / (time.perf_counter() - start), "regions": regions}
+    stream = open_streams(as_path(args.captions), as_path(args.images))[0]
+    with_texts = (pair for pair in stream(SkipReport()) if pair.texts)
+    pairs = list(itertools.islice(with_texts, _WARM_UP + args.count))
+    report = {"ours": _time(ours(), pairs), "peer": _time(peer(), pairs)}
     speedup = report["ours"]["images_per_second"] / report["peer"]["images_per_second"]
     print(json.dumps({**report, "speedup": speedup}, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -16,12 +16,16 @@ from flexrel_jax.models.config import ModelConfig
 
 OutOfMemory = torch.OutOfMemoryError
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_DTYPE = torch.bfloat16 if DEVICE == "cuda" else torch.float32
 
 
 class Peer(nn.Module):
+    """Joins a stock SigLIP encoder to a stock GPT-2 decoder of FlexRel's sizes."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        vision, text = config.encoder.size, config.decoder
+        vision = config.encoder.size
+        text = config.decoder
         self.encoder = transformers.SiglipVisionModel(
             transformers.SiglipVisionConfig(
                 hidden_size=vision.width,
@@ -42,67 +46,78 @@ class Peer(nn.Module):
                 n_head=text.heads,
                 n_inner=text.mlp,
                 activation_function="gelu_pytorch_tanh",
-                **dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0),
-                **dict.fromkeys(("bos_token_id", "eos_token_id"), 1),
+                resid_pdrop=0.0,
+                embd_pdrop=0.0,
+                attn_pdrop=0.0,
+                bos_token_id=1,
+                eos_token_id=1,
                 attn_implementation="sdpa",
             )
         )
-        self.projection, self.box = nn.Linear(vision.width, text.width), nn.Linear(4, text.width)
+        self.projection = nn.Linear(vision.width, text.width)
+        self.box = nn.Linear(4, text.width)
         self.head = nn.Linear(text.width, config.vocab_size)
 
     def compile_parts(self, *kinds: str) -> None:
-        """Compiling the repeated block, and not the whole stack, is PyTorch's advice for deep models."""
+        """Compiles the modules of these classes. That, and not the whole stack, is PyTorch's advice for deep models."""
         for module in self.modules():
             if type(module).__name__ in kinds:
                 module.compile()
 
     def sequences(self, pixels: torch.Tensor, boxes: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+        """Embeds one decoder sequence for each box: a copy of its image's patches, the box, and its tokens."""
         patches = self.projection(self.encoder(pixels / 127.5 - 1).last_hidden_state)
-        parts = (
-            patches.repeat_interleave(len(boxes) // len(pixels), 0),
-            self.box(boxes)[:, None],
-            self.decoder.wte(tokens),
-        )
-        return torch.cat(parts, dim=1)
+        patches_by_box = patches.repeat_interleave(len(boxes) // len(pixels), 0)
+        return torch.cat([patches_by_box, self.box(boxes)[:, None], self.decoder.wte(tokens)], dim=1)
 
 
 def build(config: ModelConfig, case: Case, images: int, compiled: bool = True) -> Callable[[], object]:
+    """Builds the function to time: one train step or one decoding, on a random batch of `images`."""
     torch.manual_seed(0)
     torch.compiler.reset()
-    model, size, regions = Peer(config).to(DEVICE), config.input_size, images * case.regions
+    model = Peer(config).to(DEVICE)
+    size = config.input_size
+    regions = images * case.regions
     pixels = torch.randint(256, (images, 3, size, size), dtype=torch.uint8, device=DEVICE)
-    boxes, targets = (
-        torch.rand(regions, 4, device=DEVICE),
-        torch.randint(config.vocab_size, (regions, REGION_TOKENS), device=DEVICE),
-    )
+    boxes = torch.rand(regions, 4, device=DEVICE)
+    tokens = torch.randint(config.vocab_size, (regions, REGION_TOKENS), device=DEVICE)
     if compiled:  # a block that writes to the cache would compile once a layer and step
         model.compile_parts("SiglipEncoderLayer", "GPT2Block" if case.trains else "GPT2MLP")
+    if case.trains:
+        return _train_step(model, pixels, boxes, tokens, compiled)
+    return _greedy_decoding(model, pixels, boxes, tokens[:, :1])
 
+
+def _train_step(
+    model: Peer, pixels: torch.Tensor, boxes: torch.Tensor, targets: torch.Tensor, compiled: bool
+) -> Callable[[], float]:
     def text_loss(states: torch.Tensor) -> torch.Tensor:
         return nn.functional.cross_entropy(model.head(states).flatten(0, 1).float(), targets.flatten())
 
-    if case.trains:
-        optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.95), weight_decay=0.05, fused=True)
-        loss_of: Any = torch.compile(text_loss) if compiled else text_loss
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.95), weight_decay=0.05, fused=True)
+    loss_of: Any = torch.compile(text_loss) if compiled else text_loss
 
-        def train() -> float:
-            with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
-                states = model.decoder(inputs_embeds=model.sequences(pixels, boxes, targets[:, :-1]), use_cache=False)
-                loss = loss_of(states.last_hidden_state[:, -REGION_TOKENS:])
-            loss.backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimizer.step()
-            optimizer.zero_grad()
-            return loss.item()
+    def train() -> float:
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
+            states = model.decoder(inputs_embeds=model.sequences(pixels, boxes, targets[:, :-1]), use_cache=False)
+            loss = loss_of(states.last_hidden_state[:, -REGION_TOKENS:])
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item()
 
-        return train
+    return train
 
-    dtype = torch.bfloat16 if DEVICE == "cuda" else torch.float32
-    model.eval().to(dtype)
+
+def _greedy_decoding(
+    model: Peer, pixels: torch.Tensor, boxes: torch.Tensor, prompts: torch.Tensor
+) -> Callable[[], object]:
+    model.eval().to(_DTYPE)
 
     @torch.no_grad()
     def decode() -> object:
-        output = model.decoder(inputs_embeds=model.sequences(pixels, boxes.to(dtype), targets[:, :1]), use_cache=True)
+        output = model.decoder(inputs_embeds=model.sequences(pixels, boxes.to(_DTYPE), prompts), use_cache=True)
         written = [model.head(output.last_hidden_state[:, -1:]).argmax(-1)]
         while len(written) < DECODED_TOKENS:
             output = model.decoder(written[-1], past_key_values=output.past_key_values, use_cache=True)
@@ -113,9 +128,12 @@ def build(config: ModelConfig, case: Case, images: int, compiled: bool = True) -
 
 
 def matrix_product(size: int) -> Callable[[], object]:
-    matrix = torch.randn(size, size, device=DEVICE, dtype=torch.bfloat16 if DEVICE == "cuda" else torch.float32)
+    matrix = torch.randn(size, size, device=DEVICE, dtype=_DTYPE)
     return lambda: (matrix @ matrix)[0, 0].item()
 
 
 def device() -> tuple[str, int | None]:
-    return (torch.cuda.get_device_name(), torch.cuda.max_memory_allocated()) if DEVICE == "cuda" else ("cpu", None)
+    """Gives the device's name and, for a GPU, the most bytes that have been in use on it."""
+    if DEVICE == "cuda":
+        return torch.cuda.get_device_name(), torch.cuda.max_memory_allocated()
+    return "cpu", None

@@ -14,32 +14,46 @@ from benchmarks import workloads
 from flexrel_jax.distributed.environment import prepare_environment
 
 
+def _peak_resident_bytes() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024  # Linux counts in KiB
+
+
 def time_side(side: str, case_name: str, tiny: bool, sizes: Sequence[int] = ()) -> dict[str, Any]:
+    """Times each batch size until one runs out of memory, and gives the fastest one's result."""
     module = importlib.import_module("benchmarks.peer" if side == "peer" else "benchmarks.ours")
-    name = module.device()[0]
-    on_gpu = name != "cpu"
+    device, _ = module.device()
+    on_gpu = device != "cpu"
     if case_name == workloads.MATRIX_PRODUCT:
         size = 8192 if on_gpu else 2048
-        return {"device": name, **workloads.measure(module.matrix_product(size), 2 * size**3, tiny)}
+        return {"device": device, **workloads.measure(module.matrix_product(size), 2 * size**3, tiny)}
 
-    case, config = workloads.CASES[case_name], workloads.model_config(on_gpu, tiny)
-    tried: list[dict[str, Any]] = []
-    config = dataclasses.replace(config, attention="literal") if side == "literal" else config
+    case = workloads.CASES[case_name]
+    config = workloads.model_config(on_gpu, tiny)
+    if side == "literal":
+        config = dataclasses.replace(config, attention="literal")
     options = {"compiled": not tiny} if side == "peer" else {}
-    for images in sizes or workloads.batch_sizes(side, case_name, on_gpu)[: 1 if tiny else None]:
+    if not sizes:
+        allowed = workloads.batch_sizes(side, case_name, on_gpu)
+        sizes = allowed[:1] if tiny else allowed
+
+    results: list[dict[str, Any]] = []
+    for images in sizes:
         gc.collect()
         try:
-            result = workloads.measure(module.build(config, case, images, **options), images * case.regions, tiny)
+            timing = workloads.measure(module.build(config, case, images, **options), images * case.regions, tiny)
         except module.OutOfMemory:
-            if not tried:
+            if not results:
                 raise
             break
-        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        tried.append({"device": name, "images": images, "peak_bytes": module.device()[1] or resident, **result})
-    return max(tried, key=lambda result: result["median"]) | {"tried": {r["images"]: r["median"] for r in tried}}
+        _, peak_on_device = module.device()
+        peak_bytes = peak_on_device or _peak_resident_bytes()
+        results.append({"device": device, "images": images, "peak_bytes": peak_bytes, **timing})
+    fastest = max(results, key=lambda result: result["median"])
+    return fastest | {"tried": {result["images"]: result["median"] for result in results}}
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.side", description=__doc__)
     parser.add_argument("side", choices=workloads.SIDES)
     parser.add_argument("case", choices=[*workloads.CASES, workloads.MATRIX_PRODUCT])
@@ -48,3 +62,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     prepare_environment()  # both sides get the same allocator settings
     print(json.dumps(time_side(args.side, args.case, args.tiny, args.images)))
+
+
+if __name__ == "__main__":
+    main()

@@ -12,11 +12,15 @@ SIDES = ("flexrel", "peer", "literal")
 REGION_TOKENS = 16
 DECODED_TOKENS = 12
 MATRIX_PRODUCT = "matrix_product"
-_MIN_RUNS, _MIN_SECONDS, _WARM_UP_SECONDS = 3, 4, 1
+_MIN_RUNS = 3
+_MIN_SECONDS = 4
+_WARM_UP_SECONDS = 1
 
 
 class Case(NamedTuple):
-    regions: int  # an image
+    """One thing to time: a train step or a decoding, with this many regions per image."""
+
+    regions: int
     trains: bool
 
 
@@ -29,48 +33,57 @@ _BEST_ON_A_CPU = {
 }
 
 
+def _quarter_widths(size: TowerSize) -> TowerSize:
+    return dataclasses.replace(size, width=size.width // 4, heads=size.heads // 4, mlp=size.mlp // 4)
+
+
 def model_config(on_gpu: bool, tiny: bool = False) -> ModelConfig:
-    """The full model; for a CPU, with a quarter of its widths and vocabulary and the same head sizes."""
+    """Gives the full model; for a CPU, with a quarter of its widths and vocabulary and the same head sizes."""
     if tiny:
         return ModelConfig(28, EncoderConfig("mu/14"), TowerSize(32, 1, 2, 64), vocab_size=128)
-    if on_gpu:
-        return ModelConfig()
     full = ModelConfig()
-    encoder, decoder = (
-        {"width": size.width // 4, "heads": size.heads // 4, "mlp": size.mlp // 4}
-        for size in (full.encoder.size, full.decoder)
-    )
+    if on_gpu:
+        return full
+    encoder = _quarter_widths(full.encoder.size)
     return ModelConfig(
-        encoder=EncoderConfig(full.encoder.variant, **encoder),
-        decoder=dataclasses.replace(full.decoder, **decoder),
+        encoder=EncoderConfig(full.encoder.variant, width=encoder.width, heads=encoder.heads, mlp=encoder.mlp),
+        decoder=_quarter_widths(full.decoder),
         vocab_size=full.vocab_size // 4,
     )
 
 
 def batch_sizes(side: str, case_name: str, on_gpu: bool) -> tuple[int, ...]:
-    """The images a call that a side may choose from, smallest first."""
+    """Lists the numbers of images per call that a side may choose from, smallest first."""
     if not on_gpu:
         return (_BEST_ON_A_CPU[case_name][side],)
     case = CASES[case_name]
     if not case.trains:
         return (16,)
-    return (32, 64, 128) if side == "flexrel" else tuple(sequences // case.regions for sequences in (192, 384, 768))
+    if side == "flexrel":
+        return (32, 64, 128)
+    # The other sides decode one sequence per region, so their memory goes by the number of regions.
+    return tuple(sequences // case.regions for sequences in (192, 384, 768))
 
 
 def measure(run: Callable[[], object], items: float, quick: bool = False) -> dict[str, Any]:
-    """Items a second. `run` returns once the device has finished; its first call compiles, and warms up."""
+    """Measures items per second, where one call of `run` does `items` of them.
+
+    `run` returns once the device has finished. Its first call compiles. `quick` times just one more.
+    """
 
     def timed() -> float:
         start = time.perf_counter()
         run()
         return time.perf_counter() - start
 
-    first, warm_at = timed(), time.perf_counter() + (0 if quick else _WARM_UP_SECONDS)
+    first = timed()
+    warm_at = time.perf_counter() + _WARM_UP_SECONDS
     seconds = [timed()]
-    while time.perf_counter() < warm_at:
-        seconds = [timed()]
-    while not quick and (len(seconds) < _MIN_RUNS or sum(seconds) < _MIN_SECONDS):
-        seconds.append(timed())
+    if not quick:
+        while time.perf_counter() < warm_at:
+            seconds = [timed()]  # only the run that ends the warm-up counts
+        while len(seconds) < _MIN_RUNS or sum(seconds) < _MIN_SECONDS:
+            seconds.append(timed())
     middle = statistics.median(seconds)
     return {
         "median": items / middle,

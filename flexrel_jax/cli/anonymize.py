@@ -14,29 +14,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared_flags.add_language_model(parser)
 
 
+def _groups(folder: str | None, images: list[str] | None) -> dict[str, list[str]]:
+    """Lists the images to caption by group. With no folder of groups, each image is a group of one."""
+    from flexrel_jax.input_pipeline.formats.image_lists import find_images
+    from flexrel_jax.input_pipeline.sources.relsim import list_groups
+    from flexrel_jax.input_pipeline.support.files import existing_folder
+
+    chosen = {path: [path] for path in find_images(images or ())}
+    if not folder:
+        return chosen
+    groups = {}
+    for name, members in list_groups(existing_folder(folder, "folder of groups")).items():
+        paths = [str(member) for member in members]
+        groups[str(name)] = [path for path in paths if path in chosen] if chosen else paths
+    return groups
+
+
 def run(args: argparse.Namespace) -> None:
-    if bool(args.model) == bool(args.endpoint) or not (args.groups or args.images):
+    has_one_author = bool(args.model) != bool(args.endpoint)
+    if not (has_one_author and (args.groups or args.images)):
         args.parser.error("give --groups or --images, and either --model or --endpoint and --llm")
 
     import flexrel_jax
     from flexrel_jax.curation import anonymize
-    from flexrel_jax.input_pipeline.formats.image_lists import find_images
-    from flexrel_jax.input_pipeline.sources.relsim import list_groups
     from flexrel_jax.input_pipeline.support.errors import InputError
-    from flexrel_jax.input_pipeline.support.files import as_path, existing_folder
+    from flexrel_jax.input_pipeline.support.files import as_path
     from flexrel_jax.input_pipeline.support.skips import SkipReport
 
-    skips, output = SkipReport(), as_path(args.output)
-    groups = singles = {path: [path] for path in find_images(args.images or ())}
-    if args.groups:
-        listed = list_groups(existing_folder(args.groups, "folder of groups")).items()
-        groups = {str(name): [str(i) for i in own if str(i) in singles or not singles] for name, own in listed}
+    skips = SkipReport()
+    output = as_path(args.output)
+    groups = _groups(args.groups, args.images)
     if args.model:
         model = flexrel_jax.load(args.model)
         file = anonymize.CaptionFile(output, f"flexrel {model.fingerprint}")
-        anonymize.caption_images(model, [path for own in groups.values() for path in own], file, skips)
+        paths = [path for group in groups.values() for path in group]
+        anonymize.caption_images(model, paths, file, skips)
     else:
-        llm, file = shared_flags.language_model(args), anonymize.CaptionFile(output, args.llm)
+        llm = shared_flags.language_model(args)
+        file = anonymize.CaptionFile(output, args.llm)
         anonymize.caption_groups(llm, groups, args.prompt or anonymize.PROMPT, file, skips)
     skips.log()
     if not file.done:

@@ -11,6 +11,7 @@ def positive_int(text: str) -> int:
 
 
 def _number(text: str) -> float:
+    """Reads a number. Any other text gives NaN, which fails every check of a range."""
     try:
         return float(text)
     except ValueError:
@@ -28,6 +29,7 @@ def signed_fraction(text: str) -> float:
 
 
 def box(text: str) -> list[float]:
+    """Reads x0,y0,x1,y1, also with spaces or brackets, as when it is pasted from a program's output."""
     values = [_number(part) for part in text.strip(" []()").replace(",", " ").split()]
     if len(values) != 4 or not all(map(math.isfinite, values)):
         raise argparse.ArgumentTypeError(f"expected four numbers x0,y0,x1,y1 in pixels, not '{text}'")
@@ -35,7 +37,8 @@ def box(text: str) -> list[float]:
 
 
 def lengths(text: str) -> list[int]:
-    return [positive_int(part) for part in comma_list(text) or (text,)]
+    parts = comma_list(text) or (text,)  # so that an empty list is refused too
+    return [positive_int(part) for part in parts]
 
 
 def comma_list(text: str) -> tuple[str, ...]:
@@ -43,6 +46,7 @@ def comma_list(text: str) -> tuple[str, ...]:
 
 
 def shard(text: str) -> tuple[int, int]:
+    """Reads I/N as this host's number and the number of hosts."""
     index, _, count = text.partition("/")
     if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
         raise argparse.ArgumentTypeError(f"expected I/N with I from 0 to N-1, such as 0/4, not '{text}'")

@@ -30,21 +30,21 @@ def _typed_questions() -> Iterator[str]:
 
 
 def run(args: argparse.Namespace) -> None:
-    llm = shared_flags.language_model(args) if args.endpoint or not args.show_prompt else None
+    only_shows_prompt = args.show_prompt and not args.endpoint
+    llm = None if only_shows_prompt else shared_flags.language_model(args)
 
     from flexrel_jax.llm import questions
 
-    description = questions.describe_file(flexrel_jax.load(args.model), args.file, args.max_boxes, args.detector)
-    request, parse = (
-        (questions.ONE_WORD, questions.short_answer)
-        if args.one_word
-        else (questions.IN_A_SENTENCE, questions.free_answer)
-    )
+    model = flexrel_jax.load(args.model)
+    description = questions.describe_file(model, args.file, args.max_boxes, args.detector)
+    request = questions.ONE_WORD if args.one_word else questions.IN_A_SENTENCE
+    parse = questions.short_answer if args.one_word else questions.free_answer
     history: list[tuple[str, str]] = []
     for question in args.questions or _typed_questions():
         messages = questions.build_messages(description, history, question, request)
         if args.show_prompt:
             print(messages[-1]["content"], end="\n\n")
         if llm:
-            history.append((question, llm.ask(messages, parse, questions.ANSWER_TOKENS)))
-            print(history[-1][1], flush=True)
+            answer = llm.ask(messages, parse, questions.ANSWER_TOKENS)
+            history.append((question, answer))
+            print(answer, flush=True)

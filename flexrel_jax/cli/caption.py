@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import json
 
 import flexrel_jax
@@ -37,11 +38,20 @@ def run(args: argparse.Namespace) -> int:
     from flexrel_jax.cli.each_image import EachImage
 
     images = EachImage(args.images, args.draw)
-    model, entries = flexrel_jax.load(args.model), []
-    options = {
-        name: getattr(args, name) for name in ("length", "prefix", "attribute", "exact", "style", "top_p", "seed")
-    }
-    for path, captions in images.map(lambda image: model.caption(image, args.box, **options)):
+    model = flexrel_jax.load(args.model)
+    caption_image = functools.partial(
+        model.caption,
+        boxes=args.box,
+        length=args.length,
+        prefix=args.prefix,
+        attribute=args.attribute,
+        exact=args.exact,
+        style=args.style,
+        top_p=args.top_p,
+        seed=args.seed,
+    )
+    entries = []
+    for path, captions in images.map(caption_image):
         entries += [{"image": images.as_typed(path), **dataclasses.asdict(caption)} for caption in captions]
         if not args.json:
             images.print_captions(path, captions)

@@ -24,12 +24,15 @@ def add_hosts(parser: argparse.ArgumentParser) -> None:
 
 def parse_overrides(words: Sequence[str], args: argparse.Namespace) -> dict[str, str]:
     """Reads `--config.a.b=v` and `--config.a.b v` from what argparse left over, and refuses anything else."""
-    overrides, remaining = {}, iter(words)
+    overrides = {}
+    remaining = iter(words)
     for word in remaining:
         if not (word.startswith(_PREFIX) and hasattr(args, "config")):
             args.parser.error(f"unrecognized argument: {word}")
         key, has_value, value = word.removeprefix(_PREFIX).partition("=")
-        if not has_value and (value := next(remaining, "--")).startswith("--"):
-            args.parser.error(f"{word} needs a value")
+        if not has_value:
+            value = next(remaining, "--")
+            if value.startswith("--"):
+                args.parser.error(f"{word} needs a value")
         overrides[key] = value
     return overrides

@@ -1,6 +1,7 @@
 """Find everything in images and caption it. Writes a regions file, which can be corrected and trained on."""
 
 import argparse
+import functools
 import sys
 
 import flexrel_jax
@@ -28,17 +29,21 @@ def run(args: argparse.Namespace) -> int:
     if args.output and as_path(args.output).exists():  # it may hold corrections
         raise InputError(f"{args.output}: exists. Delete it, or choose another --output.")
     images = EachImage(args.images, args.draw)
-    model, lines = flexrel_jax.load(args.model), []
-    options = {name: getattr(args, name) for name in ("max_boxes", "length", "detector")}
+    model = flexrel_jax.load(args.model)
+    describe = functools.partial(model.describe, max_boxes=args.max_boxes, length=args.length, detector=args.detector)
+    lines = []
     try:
-        for path, captions in images.map(lambda image: model.describe(image, **options)):
-            regions = [region_entry(c.box, c.caption, score=round(c.score, 4)) for c in captions]
-            lines.append(format_line(path, images.as_typed(path), regions))
+        for path, captions in images.map(describe):
+            regions = [
+                region_entry(caption.box, caption.caption, score=round(caption.score, 4)) for caption in captions
+            ]
+            line = format_line(path, images.as_typed(path), regions)
+            lines.append(line)
             if args.output:
                 images.print_captions(path, captions)
             else:
-                sys.stdout.write(lines[-1].decode())
-    finally:
+                sys.stdout.write(line.decode())
+    finally:  # an interrupted run keeps what it has described
         if args.output and lines:
             write_atomically(as_path(args.output), b"".join(lines))
     return images.finish()

@@ -3,9 +3,11 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
+from etils import epath
 from PIL import Image
 
-from flexrel_jax.api import Caption
+from flexrel_jax.inference.captions import Caption
+from flexrel_jax.inference.inputs import BoxOutsideImage
 from flexrel_jax.input_pipeline.formats.image_lists import find_images, readable_images
 from flexrel_jax.input_pipeline.formats.images import read_upright
 from flexrel_jax.input_pipeline.support.errors import InputError
@@ -14,34 +16,44 @@ from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.pictures.result_pictures import draw_captions
 
 
+def _names_a_file(path: epath.Path) -> bool:
+    return bool(path.suffix) and not path.is_dir()
+
+
 class EachImage:
+    """Goes through the images of a command line. `draw` is a .png file or a folder for pictures of the results."""
+
     def __init__(self, names: Sequence[str], draw: str | None) -> None:
-        self._paths, self._skips = find_images(names), SkipReport()
+        self._paths = find_images(names)
+        self._skips = SkipReport()
         self._typed = {str(as_path(name)): name for name in names}
         self._draw = as_path(draw) if draw else None
         if len(self._paths) == 1:
             read_upright(self._paths[0])  # fails before the model is loaded
-        if self._draw and self._draw.suffix and not self._draw.is_dir():
+        if self._draw and _names_a_file(self._draw):
             if len(self._paths) > 1 or self._draw.suffix.lower() != ".png":
                 raise InputError("--draw takes a .png file for one image, or a folder.")
             if str(self._draw) in self._paths:
                 raise InputError(f"--draw {draw} would overwrite the image.")
 
     def as_typed(self, path: str) -> str:
+        """Gives a path as the user wrote it, if they named it themselves."""
         return self._typed.get(path, path)
 
     def map(self, caption: Callable[[Image.Image], list[Caption]]) -> Iterator[tuple[str, list[Caption]]]:
+        """Yields each image's path and captions. Among several images, one too small for a box is skipped."""
         for number, (path, image) in enumerate(readable_images(self._paths, self._skips, "Captioning"), 1):
             try:
                 captions = caption(image)
-            except InputError as error:
-                if len(self._paths) == 1 or "outside the image" not in str(error):
+            except BoxOutsideImage:
+                if len(self._paths) == 1:
                     raise
                 self._skips.add("image that a box is outside of", path)
                 continue
             if self._draw:
-                is_file = self._draw.suffix and not self._draw.is_dir()
-                target = self._draw if is_file else self._draw / f"{number:04d}-{as_path(path).stem}.png"
+                target = self._draw
+                if not _names_a_file(target):
+                    target = target / f"{number:04d}-{as_path(path).stem}.png"
                 draw_captions(image, captions, target)
                 print(f"Drew {target}", file=sys.stderr)
             yield path, captions
@@ -49,10 +61,11 @@ class EachImage:
     def print_captions(self, path: str, captions: Sequence[Caption]) -> None:
         if len(self._paths) > 1:
             print(self.as_typed(path))
-        for own in captions:
-            print(f"{','.join(f'{value:.0f}' for value in own.box):20} {own.length:2}  {own.caption}")
+        for caption in captions:
+            box = ",".join(f"{value:.0f}" for value in caption.box)
+            print(f"{box:20} {caption.length:2}  {caption.caption}")
 
     def finish(self) -> int:
-        """The exit status: 1 if an image was skipped."""
+        """Reports what was skipped, and gives the exit status: 1 if anything was."""
         self._skips.log()
-        return int(bool(self._skips.counts))
+        return 1 if self._skips.counts else 0

@@ -20,7 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if bool(args.endpoint) == bool(args.positive) or bool(args.positive) != bool(args.negative):
+    by_language_model = args.endpoint and not (args.positive or args.negative)
+    by_examples = args.positive and args.negative and not args.endpoint
+    if not (by_language_model or by_examples):
         args.parser.error("give either --endpoint and --llm, or --positive and --negative")
 
     from flexrel_jax.curation import image_filter
@@ -30,17 +32,20 @@ def run(args: argparse.Namespace) -> None:
     from flexrel_jax.input_pipeline.support.skips import SkipReport
     from flexrel_jax.pretrained.siglip.image_embedder import Siglip
 
-    paths, skips, output = find_images(args.images), SkipReport(), as_path(args.output)
-    if args.endpoint:
-        scores = image_filter.ask_model(
-            shared_flags.language_model(args), paths, args.prompt or image_filter.PROMPT, skips
-        )
+    paths = find_images(args.images)
+    skips = SkipReport()
+    output = as_path(args.output)
+    if by_language_model:
+        llm = shared_flags.language_model(args)
+        scores = image_filter.ask_model(llm, paths, args.prompt or image_filter.PROMPT, skips)
         about = {"labelled_by": args.llm}
     else:
-        examples = find_images([args.positive]), find_images([args.negative])
-        classifier = image_filter.Classifier(Siglip(args.siglip), *examples, skips)
-        about = {"held_out": classifier.held_out(args.threshold)}
-        print("Held out: precision {precision:.3f}, recall {recall:.3f}".format(**about["held_out"]))
+        positive = find_images([args.positive])
+        negative = find_images([args.negative])
+        classifier = image_filter.Classifier(Siglip(args.siglip), positive, negative, skips)
+        held_out = classifier.held_out(args.threshold)
+        print(f"Held out: precision {held_out['precision']:.3f}, recall {held_out['recall']:.3f}")
+        about = {"held_out": held_out}
         scores = classifier.scores(paths)
     skips.log()
     if not scores:

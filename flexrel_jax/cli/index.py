@@ -19,9 +19,11 @@ def run(args: argparse.Namespace) -> int:
     from flexrel_jax.input_pipeline.support.files import as_path
     from flexrel_jax.input_pipeline.support.skips import SkipReport
 
-    paths, skips, model = find_images(args.images), SkipReport(), flexrel_jax.load(args.model)
+    paths = find_images(args.images)
+    skips = SkipReport()
+    model = flexrel_jax.load(args.model)
     index = SearchIndex(as_path(args.index), model.fingerprint, create=True)
     added, pruned = index.update(model, paths, skips, args.prune)
     skips.log()
     print(f"Embedded {added:,} and pruned {pruned:,}. The index holds {len(index.images):,} images.")
-    return int(not index.images)
+    return 0 if index.images else 1

@@ -1,6 +1,7 @@
 """Make region captions from image-text pairs, with OWL-ViT."""
 
 import argparse
+from typing import Any
 
 from flexrel_jax import defaults
 from flexrel_jax.cli.arguments import fraction, positive_int, shard
@@ -22,6 +23,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--images-per-file", type=positive_int, default=100, metavar="N", help="default: 100")
 
 
+def _print_statistics(report: dict[str, Any]) -> None:
+    print(
+        f"{report['images']:,} images, {report['boxes_per_image']:.1f} boxes an image, "
+        f"{report['captions_per_box']:.1f} captions a box"
+    )
+    print(
+        f"Caption pairs of a box that share a prefix: {report['shared_prefix']:.1%}; "
+        f"with the length token: {report['shared_prefix_with_length_token']:.1%}"
+    )
+
+
 def run(args: argparse.Namespace) -> None:
     if not (args.captions or args.images):
         args.parser.error("give --captions")
@@ -34,22 +46,21 @@ def run(args: argparse.Namespace) -> None:
     from flexrel_jax.input_pipeline.support.files import as_path, existing_folder
     from flexrel_jax.pretrained.owl.detector import Detector
 
-    images, output = args.images and existing_folder(args.images, "image folder"), as_path(args.output)
+    images = existing_folder(args.images, "image folder") if args.images else None
+    output = as_path(args.output)
     captions = as_path(args.captions or args.images)
     streams = open_streams(captions, images, args.image_column, args.text_column)
-    words = WordLists.read(args.word_lists and existing_folder(args.word_lists, "folder of word lists"))
+    word_lists = existing_folder(args.word_lists, "folder of word lists") if args.word_lists else None
+    phrase_filter = PhraseFilter(WordLists.read(word_lists), strict=args.filter == "strict")
     settings = Settings(args.model, args.threshold, args.boxes_per_phrase, args.images_per_file)
-    Localizer(settings, PhraseFilter(words, args.filter == "strict"), Detector).run(streams, output, *args.shard)
+    this_shard, shards = args.shard
+    Localizer(settings, phrase_filter, Detector).run(streams, output, this_shard, shards)
 
     report = write_report(output)
     for cause, entry in report["skipped"].items():
         print(f"Skipped {entry['count']:,}: {cause}, such as {entry['examples'][0]}")
-    if not report["images"] and args.shard[1] == 1:
+    if not report["images"] and shards == 1:  # one host of several may well have had nothing to do
         raise InputError(f"{captions}: gave no regions.")
-    print(
-        "{images:,} images, {boxes_per_image:.1f} boxes an image, {captions_per_box:.1f} captions a box\n"
-        "Caption pairs of a box that share a prefix: {shared_prefix:.1%}; "
-        "with the length token: {shared_prefix_with_length_token:.1%}".format(**report)
-    )
+    _print_statistics(report)
     print(f"Report: {output / 'report.json'}, with lengths.png and contact_sheet.png")
     print(f"Train on it: flexrel train --config regions:train={output} --workdir runs/mine")

@@ -21,6 +21,7 @@ _INTERRUPTED = 130
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Builds the parser of every command. Each is a module here with `add_arguments` and `run`."""
     parser = argparse.ArgumentParser("flexrel", description="Region captions of any length, and relational similarity.")
     parser.add_argument("--version", action="version", version=f"flexrel {flexrel_jax.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -42,6 +43,7 @@ def _log_to_stderr() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command, and gives its exit status."""
     args, rest = build_parser().parse_known_args(argv)
     args.overrides = parse_overrides(rest, args)
     prepare_environment()
@@ -51,7 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
     except OSError as error:
-        print(f"error: {f'{error.filename}: {error.strerror}' if error.filename else error}", file=sys.stderr)
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        print(f"error: {message}", file=sys.stderr)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return _INTERRUPTED

@@ -4,10 +4,14 @@ import argparse
 import dataclasses
 import json
 import sys
+from typing import TYPE_CHECKING
 
 from flexrel_jax.cli import config_flags
 from flexrel_jax.cli.arguments import fraction, positive_int
 from flexrel_jax.distributed.environment import prepare_to_compile_only
+
+if TYPE_CHECKING:
+    from flexrel_jax.training.plan import Plan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +41,12 @@ def run(args: argparse.Namespace) -> None:
     result = plan(config, name, devices, args.utilisation)
     if args.json:
         print(json.dumps(dataclasses.asdict(result), indent=2))
-        return
+    else:
+        _print_plan(result, config.total_steps)
+
+
+def _print_plan(result: "Plan", steps: int) -> None:
+    collectives = ", ".join(f"{count} {name}" for name, count in sorted(result.collectives.items()))
     mesh = " x ".join(f"{size} {axis}" for axis, size in result.mesh.items())
     days = "unknown" if result.days is None else f"{result.days:.1f} days"
     lines = {
@@ -45,9 +54,9 @@ def run(args: argparse.Namespace) -> None:
         "Fits": "yes" if result.fits else "NO",
         "Memory a chip": f"{_gib(result.memory_bytes_per_device)} of {_gib(result.memory_limit_bytes)}",
         "State a chip": f"{_gib(result.state_bytes_per_device)} (replicated: {_gib(result.state_bytes_replicated)})",
-        "Collectives": ", ".join(f"{count} {name}" for name, count in sorted(result.collectives.items())) or "-",
+        "Collectives": collectives or "-",
         "FLOPs a step": f"{result.flops_per_step:.3g}",
-        "Time": f"{days} for {config.total_steps:,} steps, assuming {result.utilisation:.0%} utilisation",
+        "Time": f"{days} for {steps:,} steps, assuming {result.utilisation:.0%} utilisation",
     }
     for label, value in lines.items():
         print(f"{label:15}{value}")

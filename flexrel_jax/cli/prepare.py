@@ -26,7 +26,8 @@ def run(args: argparse.Namespace) -> None:
     from flexrel_jax.input_pipeline.support.skips import SkipReport
 
     fields = ("kind", "path", "split", "images", "annotations", "exclude_test_of", "max_images")
-    skips, folder = SkipReport(), as_path(args.output)
+    skips = SkipReport()
+    folder = as_path(args.output)
     source = open_source(SourceConfig(**{name: getattr(args, name) for name in fields}), skips)
     split = args.output_split or ("train" if args.split == "all" else args.split)
     images = prepare(source, split, folder, args.shard_size, skips)

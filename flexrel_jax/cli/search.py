@@ -34,11 +34,12 @@ def run(args: argparse.Namespace) -> None:
     if args.image is None:
         matches = index.search(model.embed_text(args.text), top=args.top)
     else:
-        vectors = model.embed(args.image, args.box), model.embed_appearance(args.image, args.box)
-        matches = index.search(*vectors, args.appearance, args.top, exclude=str(as_path(args.image)))
+        relational = model.embed(args.image, args.box)
+        appearance = model.embed_appearance(args.image, args.box)
+        matches = index.search(relational, appearance, args.appearance, args.top, exclude=str(as_path(args.image)))
     if args.json:
         print(json.dumps([match._asdict() for match in matches], indent=2))
     else:
-        print(*(f"{match.score:.4f}  {match.image}" for match in matches), sep="\n")
+        print("\n".join(f"{match.score:.4f}  {match.image}" for match in matches))
     if args.draw:
         draw_matches(args.image, args.box, args.text, matches, as_path(args.draw))

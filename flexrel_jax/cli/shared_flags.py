@@ -32,10 +32,14 @@ def add_language_model(parser: argparse.ArgumentParser) -> None:
 
 
 def language_model(args: argparse.Namespace) -> "LanguageModel":
+    """Makes the client that `add_language_model`'s flags describe."""
     if not (args.endpoint and args.llm):
         args.parser.error("give --endpoint URL and --llm NAME")
 
     from flexrel_jax.config.schema import LanguageModelConfig
     from flexrel_jax.llm.client import LanguageModel
 
-    return LanguageModel(LanguageModelConfig(args.endpoint, args.llm, args.concurrency, args.timeout, args.retries))
+    config = LanguageModelConfig(
+        endpoint=args.endpoint, model=args.llm, concurrency=args.concurrency, timeout=args.timeout, retries=args.retries
+    )
+    return LanguageModel(config)

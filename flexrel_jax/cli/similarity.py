@@ -12,10 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared_flags.add_model(parser)
     parser.add_argument("a", metavar="A")
     parser.add_argument("b", metavar="B")
-    for name in "ab":
-        parser.add_argument(
-            f"--box-{name}", type=box, metavar="X0,Y0,X1,Y1", help=f"a part of {name.upper()}, in pixels"
-        )
+    parser.add_argument("--box-a", type=box, metavar="X0,Y0,X1,Y1", help="a part of A, in pixels")
+    parser.add_argument("--box-b", type=box, metavar="X0,Y0,X1,Y1", help="a part of B, in pixels")
     shared_flags.add_appearance(parser)
     parser.add_argument("--json", action="store_true", help="print {score, relational, appearance}")
 
@@ -23,7 +21,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from flexrel_jax.inference.search_index import mix
 
-    model, pair = flexrel_jax.load(args.model), ([args.a, args.b], [args.box_a, args.box_b])
-    relational, appearance = (first @ second for first, second in (model.embed(*pair), model.embed_appearance(*pair)))
-    scores = {"score": mix(relational, appearance, args.appearance), "relational": relational, "appearance": appearance}
-    print(json.dumps({name: float(value) for name, value in scores.items()}) if args.json else f"{scores['score']:.4f}")
+    model = flexrel_jax.load(args.model)
+    images = [args.a, args.b]
+    boxes = [args.box_a, args.box_b]
+    logic_a, logic_b = model.embed(images, boxes)
+    look_a, look_b = model.embed_appearance(images, boxes)
+    relational = logic_a @ logic_b
+    appearance = look_a @ look_b
+    score = mix(relational, appearance, args.appearance)
+    if args.json:
+        print(json.dumps({"score": float(score), "relational": float(relational), "appearance": float(appearance)}))
+    else:
+        print(f"{score:.4f}")

@@ -1,6 +1,7 @@
 """Run a config's sweep, and tabulate the results."""
 
 import argparse
+from typing import Any
 
 from flexrel_jax.cli import config_flags
 from flexrel_jax.cli.train import TERMINATED
@@ -11,6 +12,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workdir", metavar="DIR", help="each run gets a folder in it")
     parser.add_argument("--list", action="store_true", help="list the runs, and train nothing")
     parser.add_argument("--index", type=int, metavar="N", help="train only run N, counted from 0, as in a job array")
+
+
+def _print_table(rows: list[dict[str, Any]], swept_keys: list[str]) -> None:
+    """Prints each run's swept settings and whichever headline scores the sweep has."""
+    from tabulate import tabulate
+
+    from flexrel_jax.training.sweep_table import HEADLINES
+
+    scores = [name for name in HEADLINES if any(name in row for row in rows)]
+    plain_columns = ["run", *swept_keys, "status", "step", "loss"]
+    headers = plain_columns + [name.rpartition(".")[2] for name in scores]
+    cells = []
+    for row in rows:
+        cells.append([row.get(name) for name in plain_columns + scores])
+    print(tabulate(cells, headers, floatfmt=".4g"))
 
 
 def run(args: argparse.Namespace) -> int:
@@ -35,9 +51,6 @@ def run(args: argparse.Namespace) -> int:
         return TERMINATED
 
     rows = sweep_table.write_table(runs, folder)
-    scores = [name for name in sweep_table.HEADLINES if any(name in row for row in rows)]
-    columns = ["run", *sweep_table.swept_keys(runs), "status", "step", "loss", *scores]
-    headers = [name.rpartition(".")[2] if name in scores else name for name in columns]
     print(f"Table: {folder / 'sweep.csv'}\nPlot:  {folder / 'sweep.png'}\n")
-    print(tabulate([[row.get(name) for name in columns] for row in rows], headers, floatfmt=".4g"))
-    return int(any(run.status != "finished" for run in chosen))
+    _print_table(rows, sweep_table.swept_keys(runs))
+    return 0 if all(run.status == "finished" for run in chosen) else 1

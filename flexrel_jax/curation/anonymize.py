@@ -25,12 +25,17 @@ PROMPT = (
     "such as {Subject}, {Object} or {Place}, instead of every concrete thing. Reply with the sentence alone."
 )
 _IMAGES_SHOWN = 10
+_IMAGES_AT_ONCE = 16
+_REPLY_TOKENS = 128
+_LINE_START = b'{"image": '
+_LINE_END = b"}]}"
 _PLACEHOLDER = re.compile(r"\{[^{}]*\w[^{}]*\}")
 
 
 def checked_caption(reply: str) -> str:
-    """The first line that has a placeholder."""
-    caption = without_quotes(next((line for line in reply.splitlines() if "{" in line), "").strip("*` "))
+    """Takes the anonymous caption from a reply: its first line with a placeholder. Raises ValueError for a bad one."""
+    line = next((line for line in reply.splitlines() if "{" in line), "")
+    caption = without_quotes(line.strip("*` "))
     rest = _PLACEHOLDER.sub("", caption)
     if rest == caption:
         raise ValueError("no {Placeholder}")
@@ -43,16 +48,26 @@ def checked_caption(reply: str) -> str:
     return caption
 
 
+def _whole_lines(content: bytes) -> list[bytes]:
+    """Splits a file into lines, without a last line of ours that a kill cut short."""
+    *lines, last = content.split(b"\n")
+    starts_as_ours = _LINE_START.startswith(last[: len(_LINE_START)])
+    cut_short = starts_as_ours and not last.rstrip().endswith(_LINE_END)
+    return lines if cut_short else [*lines, last]
+
+
 class CaptionFile:
-    """Grows a line at a time, so that a second run carries on. Each caption names the model that wrote it."""
+    """A regions file that grows a line at a time, so that a second run carries on.
+
+    Each caption names the model that wrote it, and one file never mixes two models.
+    """
 
     def __init__(self, path: epath.Path, author: str) -> None:
         if is_remote(path):
             raise InputError(f"{path}: give a local file; objects cannot be appended to.")
-        self._path, self._author = path, author
-        *lines, unfinished = (read_bytes(path) if path.exists() else b"").split(b"\n")
-        if unfinished.rstrip().endswith(b"}]}") or not b'{"image": '.startswith(unfinished[:10]):
-            lines.append(unfinished)  # not a line of ours that a kill cut short
+        self._path = path
+        self._author = author
+        lines = _whole_lines(read_bytes(path)) if path.exists() else []
         try:
             entries = [json.loads(line) for line in lines if line.strip()]
             authors = {region["labelled_by"] for entry in entries for region in entry["regions"]}
@@ -64,9 +79,11 @@ class CaptionFile:
         write_atomically(path, b"".join(line + b"\n" for line in lines))
 
     def add(self, images: Sequence[str], caption: str) -> None:
+        """Gives the caption to each of the images that has none yet."""
         region = region_entry(None, caption, style="anonymous", labelled_by=self._author)
+        lines = [format_line(image, image, [region]) for image in images if image not in self.done]
         with self._path.open("ab") as file:
-            file.write(b"".join(format_line(image, image, [region]) for image in images if image not in self.done))
+            file.write(b"".join(lines))
         self.done.update(images)
 
 
@@ -79,32 +96,43 @@ def _readable(paths: Sequence[str], skips: SkipReport) -> Iterator[str]:
             skips.add("unreadable image", str(error))
 
 
+def _groups_to_caption(
+    groups: Mapping[str, Sequence[str]], file: CaptionFile, skips: SkipReport
+) -> dict[str, list[str]]:
+    """Gives the readable images of each group in which one of them still lacks a caption."""
+    unfinished = {name: images for name, images in groups.items() if not file.done.issuperset(images)}
+    to_do = {}
+    for name, images in progress(unfinished.items(), "Checking", "groups"):
+        readable = list(_readable(images, skips))
+        if not file.done.issuperset(readable):
+            to_do[name] = readable
+    return to_do
+
+
 def caption_groups(
     llm: LanguageModel, groups: Mapping[str, Sequence[str]], prompt: str, file: CaptionFile, skips: SkipReport
 ) -> None:
-    """The model sees up to ten images of a group, and all of them get its caption."""
-    unfinished = {name: own for name, own in groups.items() if not file.done.issuperset(own)}
-    readable = {name: list(_readable(own, skips)) for name, own in progress(unfinished.items(), "Checking", "groups")}
-    to_do = {name: own for name, own in readable.items() if not file.done.issuperset(own)}
+    """Asks a VLM for one caption for each group. It sees up to ten of the images, and all of them get the caption."""
 
     def messages(images: Sequence[str]) -> Messages:
         return [user_message(prompt, map(read_upright, images[:_IMAGES_SHOWN]))]
 
+    to_do = _groups_to_caption(groups, file, skips)
     requests = ((name, functools.partial(messages, images)) for name, images in to_do.items())
-    captions = progress(llm.ask_all(requests, checked_caption, 128, skips), "Captioning", "groups", len(to_do))
-    for caption, images in zip(captions, to_do.values(), strict=True):
+    captions = llm.ask_all(requests, checked_caption, _REPLY_TOKENS, skips)
+    for caption, images in zip(progress(captions, "Captioning", "groups", len(to_do)), to_do.values(), strict=True):
         if caption:
             file.add(images, caption)
 
 
 def caption_images(model: Model, paths: Sequence[str], file: CaptionFile, skips: SkipReport) -> None:
-    for batch in in_batches(
-        readable_images([path for path in paths if path not in file.done], skips, "Captioning"), 16
-    ):
-        for (path, _), (written,) in zip(
-            batch, model.caption([own for _, own in batch], style="anonymous"), strict=True
-        ):
+    """Has our own decoder write an anonymous caption for each image that has none yet."""
+    to_do = [path for path in paths if path not in file.done]
+    for batch in in_batches(readable_images(to_do, skips, "Captioning"), _IMAGES_AT_ONCE):
+        captions_by_image = model.caption([image for _, image in batch], style="anonymous")
+        for (path, _), captions in zip(batch, captions_by_image, strict=True):
+            text = captions[0].caption
             try:
-                file.add([path], checked_caption(written.caption))
+                file.add([path], checked_caption(text))
             except ValueError as error:
-                skips.add(f"unusable caption ({error})", f"{path}: {written.caption!r}")
+                skips.add(f"unusable caption ({error})", f"{path}: {text!r}")

@@ -27,68 +27,81 @@ PROMPT = (
 )
 _FOLDS = 5
 _IMAGES_AT_ONCE = 32
+_REPLY_TOKENS = 8
 
 
 def parse_verdict(reply: str) -> float:
-    if not (word := re.match(r"\W*(?:answer\W+)?(yes|no)\b", reply.lower())):
+    """Reads a reply's yes as 1 and its no as 0."""
+    verdict = re.match(r"\W*(?:answer\W+)?(yes|no)\b", reply.lower())
+    if not verdict:
         raise ValueError("neither yes nor no")
-    return float(word[1] == "yes")
+    return float(verdict[1] == "yes")
 
 
 def ask_model(llm: LanguageModel, paths: Sequence[str], prompt: str, skips: SkipReport) -> dict[str, float]:
+    """Scores each image by a VLM's yes or no. An image with no usable reply is counted in `skips`, and left out."""
+
     def messages(path: str) -> Messages:
         return [user_message(prompt, [read_upright(path)])]
 
-    replies = llm.ask_all(((path, functools.partial(messages, path)) for path in paths), parse_verdict, 8, skips)
-    verdicts = zip(progress(replies, "Filtering", "images", len(paths)), paths, strict=True)
-    return {path: verdict for verdict, path in verdicts if verdict is not None}
+    requests = ((path, functools.partial(messages, path)) for path in paths)
+    verdicts = progress(llm.ask_all(requests, parse_verdict, _REPLY_TOKENS, skips), "Filtering", "images", len(paths))
+    return {path: verdict for verdict, path in zip(verdicts, paths, strict=True) if verdict is not None}
 
 
 class Classifier:
-    """Logistic regression on SigLIP's embedding, with the two classes weighted equally."""
+    """Learns which images to keep, by logistic regression on SigLIP's embedding with both classes weighted equally."""
 
     def __init__(self, siglip: Siglip, positive: Sequence[str], negative: Sequence[str], skips: SkipReport) -> None:
         if both := set(positive) & set(negative):
             raise InputError(f"{min(both)}: is both a positive and a negative example.")
-        self._siglip, self._skips = siglip, skips
-        examples = [
-            [vector for _, own in self._embed(paths, "Reading examples") for vector in own]
-            for paths in (negative, positive)
-        ]
-        if min(map(len, examples)) < _FOLDS:
+        self._siglip = siglip
+        self._skips = skips
+        negatives = self._embed_examples(negative)
+        positives = self._embed_examples(positive)
+        if min(len(negatives), len(positives)) < _FOLDS:
             raise InputError(f"The classifier needs at least {_FOLDS} readable positive and {_FOLDS} negative images.")
-        self._features, self._labels = np.concatenate(examples), np.repeat([0, 1], list(map(len, examples)))
+        self._features = np.array(negatives + positives)
+        self._labels = np.repeat([0, 1], [len(negatives), len(positives)])
         self._model = linear_model.LogisticRegression(C=30, class_weight="balanced", max_iter=1000)
         self._model.fit(self._features, self._labels)
 
-    def _embed(self, paths: Sequence[str], doing: str) -> Iterator[tuple[list[str], Float[np.ndarray, "images size"]]]:
-        for batch in in_batches(readable_images(paths, self._skips, doing), _IMAGES_AT_ONCE):
-            yield [path for path, _ in batch], self._siglip.embed([image for _, image in batch])
-
     def held_out(self, threshold: float) -> dict[str, float]:
-        """Each example is judged by a classifier that was trained on the other folds."""
+        """Measures precision and recall. Each example is judged by a classifier that was trained on the other folds."""
         folds = model_selection.StratifiedKFold(_FOLDS, shuffle=True, random_state=0)
-        chances = model_selection.cross_val_predict(
+        probabilities = model_selection.cross_val_predict(
             self._model, self._features, self._labels, cv=folds, method="predict_proba"
         )
-        kept = chances[:, 1] > threshold
+        kept = probabilities[:, 1] > threshold
         return {
             "precision": metrics.precision_score(self._labels, kept, zero_division=0),
             "recall": metrics.recall_score(self._labels, kept),
         }
 
     def scores(self, paths: Sequence[str]) -> dict[str, float]:
-        return {
-            path: score
-            for names, vectors in self._embed(paths, "Filtering")
-            for path, score in zip(names, self._model.predict_proba(vectors)[:, 1].tolist(), strict=True)
-        }
+        """Gives each readable image's probability of being one to keep."""
+        scores: dict[str, float] = {}
+        for readable, vectors in self._embed(paths, "Filtering"):
+            probabilities = self._model.predict_proba(vectors)[:, 1]
+            scores.update(zip(readable, probabilities.tolist(), strict=True))
+        return scores
+
+    def _embed(self, paths: Sequence[str], doing: str) -> Iterator[tuple[list[str], Float[np.ndarray, "images size"]]]:
+        """Yields the readable paths and their embeddings, a batch at a time."""
+        for batch in in_batches(readable_images(paths, self._skips, doing), _IMAGES_AT_ONCE):
+            yield [path for path, _ in batch], self._siglip.embed([image for _, image in batch])
+
+    def _embed_examples(self, paths: Sequence[str]) -> list[Float[np.ndarray, " size"]]:
+        examples: list[np.ndarray] = []
+        for _, vectors in self._embed(paths, "Reading examples"):
+            examples.extend(vectors)
+        return examples
 
 
 def write_outcome(
     scores: dict[str, float], threshold: float, about: dict[str, Any], skips: SkipReport, output: epath.Path
 ) -> list[str]:
-    """Returns the images kept."""
+    """Writes kept.txt, scores.csv and report.json into `output`, and returns the images kept."""
     kept = [path for path, score in scores.items() if score > threshold]
     write_atomically(output / "kept.txt", "".join(f"{path}\n" for path in kept).encode(errors="surrogateescape"))
     write_csv(output / "scores.csv", [{"image": path, "score": round(score, 4)} for path, score in scores.items()])

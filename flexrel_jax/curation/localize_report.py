@@ -20,11 +20,13 @@ from flexrel_jax.pictures.drawing import Marked, draw_panel, save_sheet
 from flexrel_jax.pictures.figures import new_figure, save_figure
 
 RECEIPTS = "receipts"
-_SHEET_IMAGES, _SHEET_BOXES = 12, 4
+_SHEET_IMAGES = 12
+_SHEET_BOXES = 4
+_SHEET_CAPTIONS_PER_BOX = 2
 
 
 def _by_box(regions: Sequence[dict[str, Any]]) -> dict[tuple[float, ...], list[str]]:
-    """Each box's captions, best first."""
+    """Groups an image's captions by their box. The best box comes first, and so does each box's best caption."""
     captions = collections.defaultdict(list)
     for region in sorted(regions, key=lambda region: -region["score"]):
         captions[tuple(region["box"])].append(region["caption"])
@@ -32,59 +34,91 @@ def _by_box(regions: Sequence[dict[str, Any]]) -> dict[tuple[float, ...], list[s
 
 
 def _equal_pairs(keys: Iterable[object]) -> int:
+    """Counts the pairs of keys that are equal."""
     return sum(math.comb(count, 2) for count in collections.Counter(keys).values())
 
 
 class Counts(collections.Counter[str]):
+    """The sums behind the report, which add up over files and hosts."""
+
     def add(self, regions: Sequence[dict[str, Any]]) -> None:
-        """Two captions share a prefix when their first word is the same; with the length token, their length too."""
-        self.update(images=1, captions=len(regions))
+        """Counts one image's regions.
+
+        Two captions share a prefix when their first word is the same; with the length token, their length too.
+        """
+        self["images"] += 1
+        self["captions"] += len(regions)
         for captions in _by_box(regions).values():
-            words = [caption.split() for caption in captions]
-            self.update(f"length_{len(own)}" for own in words)
-            self.update(boxes=1, pairs=math.comb(len(words), 2), same_start=_equal_pairs(own[0] for own in words))
-            self.update(same_start_and_length=_equal_pairs((own[0], len(own)) for own in words))
+            first_words = [caption.split()[0] for caption in captions]
+            lengths = [len(caption.split()) for caption in captions]
+            self.update(f"length_{length}" for length in lengths)
+            self["boxes"] += 1
+            self["pairs"] += math.comb(len(captions), 2)
+            self["same_start"] += _equal_pairs(first_words)
+            self["same_start_and_length"] += _equal_pairs(zip(first_words, lengths, strict=True))
 
     def as_dict(self) -> dict[str, int]:
         return {"images": 0, **self}
 
+    def ratio(self, part: str, whole: str) -> float:
+        return round(self[part] / max(self[whole], 1), 4)
+
 
 def write_report(output: epath.Path) -> dict[str, Any]:
-    """Covers every finished file in the folder, whichever host wrote it."""
-    total, skips = Counts(), SkipReport()
+    """Writes report.json and two pictures, for every finished file in the folder, whichever host wrote it."""
+    total, skips = _sum_receipts(output)
+    report: dict[str, Any] = {
+        "images": total["images"],
+        "boxes": total["boxes"],
+        "captions": total["captions"],
+        "boxes_per_image": total.ratio("boxes", "images"),
+        "captions_per_box": total.ratio("captions", "boxes"),
+        "lengths": {length: total[f"length_{length}"] for length in range(1, MAX_PHRASE_WORDS + 1)},
+        "shared_prefix": total.ratio("same_start", "pairs"),
+        "shared_prefix_with_length_token": total.ratio("same_start_and_length", "pairs"),
+        "skipped": skips.as_dict(),
+    }
+    write_json(output / "report.json", report)
+    panels = list(itertools.islice(_panels(output), _SHEET_IMAGES))
+    if panels:
+        save_sheet(panels, output / "contact_sheet.png", columns=4)
+        _plot_lengths(report["lengths"], output / "lengths.png")
+    return report
+
+
+def _sum_receipts(output: epath.Path) -> tuple[Counts, SkipReport]:
+    total = Counts()
+    skips = SkipReport()
     for path in sorted((output / RECEIPTS).glob("regions-*.json")):
         receipt = read_json(path)
         skips.merge(receipt.pop("skipped"))
         total.update({name: count for name, count in receipt.items() if name != "input"})
+    return total, skips
 
-    def ratio(part: str, whole: str) -> float:
-        return round(total[part] / max(total[whole], 1), 4)
 
-    report: dict[str, Any] = {
-        **{name: total[name] for name in ("images", "boxes", "captions")},
-        "boxes_per_image": ratio("boxes", "images"),
-        "captions_per_box": ratio("captions", "boxes"),
-        "lengths": {length: total[f"length_{length}"] for length in range(1, MAX_PHRASE_WORDS + 1)},
-        "shared_prefix": ratio("same_start", "pairs"),
-        "shared_prefix_with_length_token": ratio("same_start_and_length", "pairs"),
-        "skipped": skips.as_dict(),
-    }
-    write_json(output / "report.json", report)
-    if panels := list(itertools.islice(_panels(output), _SHEET_IMAGES)):
-        save_sheet(panels, output / "contact_sheet.png", columns=4)
-        axes = (figure := new_figure(5, 3)).subplots()
-        axes.bar(list(report["lengths"]), list(report["lengths"].values()))
-        axes.set(xlabel="words", ylabel="captions")
-        save_figure(figure, output / "lengths.png")
-    return report
+def _plot_lengths(captions_by_length: dict[int, int], path: epath.Path) -> None:
+    figure = new_figure(5, 3)
+    axes = figure.subplots()
+    axes.bar(list(captions_by_length), list(captions_by_length.values()))
+    axes.set(xlabel="words", ylabel="captions")
+    save_figure(figure, path)
+
+
+def _entries(output: epath.Path) -> Iterator[dict[str, Any]]:
+    for path in sorted(output.glob("regions-*.jsonl")):
+        for line in text_lines(path):
+            if line.strip():
+                yield json.loads(line)
 
 
 def _panels(output: epath.Path) -> Iterator[Image.Image]:
-    lines = (line for path in sorted(output.glob("regions-*.jsonl")) for line in text_lines(path) if line.strip())
-    for entry in map(json.loads, lines):
+    """Draws each image that can still be read, with its best boxes."""
+    for entry in _entries(output):
         try:
             image = read_upright(entry["image"])
         except UnreadableImage:
             continue
-        best = itertools.islice(_by_box(entry["regions"]).items(), _SHEET_BOXES)
-        yield draw_panel(image, [Marked(box_ops.normalise(box, *image.size)[0], texts[:2]) for box, texts in best])
+        regions = []
+        for box, captions in itertools.islice(_by_box(entry["regions"]).items(), _SHEET_BOXES):
+            regions.append(Marked(box_ops.normalise(box, *image.size)[0], captions[:_SHEET_CAPTIONS_PER_BOX]))
+        yield draw_panel(image, regions)

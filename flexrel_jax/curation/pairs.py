@@ -1,6 +1,7 @@
 """Streams images with their texts from the layouts that image-text datasets come in."""
 
 import collections
+import functools
 import itertools
 import pathlib
 from collections.abc import Callable, Iterator
@@ -20,91 +21,115 @@ TEXT_COLUMNS = ("caption", "captions", "text", "alt_text", "alt", "txt", "descri
 
 
 class Pair(NamedTuple):
+    """An image's path, with all of its texts."""
+
     image: str
     image_id: int | str
     texts: list[str]
 
 
-Stream = Callable[[SkipReport], Iterator[Pair]]
+Stream = Callable[[SkipReport], Iterator[Pair]]  # reads nothing until it is called
 
 
 def open_streams(
     path: epath.Path, images: epath.Path | None, image_column: str | None = None, text_column: str | None = None
 ) -> list[Stream]:
-    """One stream a tar, so that hosts need not read each other's; one in all for any other layout."""
+    """Opens a dataset of any layout. Each tar is its own stream, so that hosts need not read each other's.
+
+    Args:
+        path: COCO's captions, a table, a tar, or a folder of tars or of `.txt` files.
+        images: Where relative image paths start. None means beside the texts.
+        image_column: A table's column of image paths, if it is not one of `IMAGE_COLUMNS`.
+        text_column: A table's column of texts, if it is not one of `TEXT_COLUMNS`.
+    """
     if not path.exists():
         raise InputError(f"{path}: does not exist.")
-    suffix, folder = path.suffix.lower(), images or path.parent
-    if path.is_dir() or suffix == ".tar":
-        archives = sorted(path.glob("*.tar")) if path.is_dir() else [path]
-        return [_from_tar(archive) for archive in archives] or [lambda skips: _from_folder(path, images, skips)]
+    if path.is_dir():
+        archives = sorted(path.glob("*.tar"))
+        if archives:
+            return [functools.partial(_from_tar, archive) for archive in archives]
+        return [functools.partial(_from_folder, path, images or path)]
+
+    suffix = path.suffix.lower()
+    image_folder = images or path.parent
+    if suffix == ".tar":
+        return [functools.partial(_from_tar, path)]
     if suffix == ".json":
-        return [lambda skips: _from_coco(path, folder, skips)]
+        return [functools.partial(_from_coco, path, image_folder)]
     if suffix not in (*tables.SUFFIXES, ".txt"):
         raise InputError(f"{path}: expected COCO's .json, a .csv, .tsv, .jsonl or .tar file, or a folder.")
     columns = {
         "image": [image_column] if image_column else IMAGE_COLUMNS,
         "text": [text_column] if text_column else TEXT_COLUMNS,
     }
-    return [lambda skips: _from_table(path, folder, columns, skips)]
+    return [functools.partial(_from_table, path, image_folder, columns)]
 
 
 def _from_coco(path: epath.Path, folder: epath.Path, skips: SkipReport) -> Iterator[Pair]:
-    file, texts = read_coco_file(path, ("caption",)), collections.defaultdict(list)
+    file = read_coco_file(path, ("caption",))
+    texts = collections.defaultdict(list)
     for annotation in file.annotations:
         texts[annotation["image_id"]].append(annotation["caption"] or "")
-    for image_id in sorted(texts.keys() - {image["id"] for image in file.images}, key=str):
+    listed = {image["id"] for image in file.images}
+    for image_id in sorted(texts.keys() - listed, key=str):
         skips.add("annotation of an unlisted image", f"image {image_id}")
     for image in file.images:
         yield Pair(resolve_image(image["file_name"], folder), image["id"], texts[image["id"]])
 
 
 def _as_texts(cell: Any) -> list[str]:
-    return [text for text in (cell if isinstance(cell, list) else [cell]) if isinstance(text, str)]
+    """Reads a cell that holds one text or, in JSON lines, a list of them."""
+    values = cell if isinstance(cell, list) else [cell]
+    return [value for value in values if isinstance(value, str)]
 
 
 def _from_table(path: epath.Path, folder: epath.Path, columns: tables.Columns, skips: SkipReport) -> Iterator[Pair]:
-    """Neighbouring rows of one image are joined, so that it is read once."""
-    for name, group in itertools.groupby(tables.read_table(path, columns, skips), lambda row: row[1]["image"]):
+    """Reads a table's rows. Neighbouring rows of one image are joined, so that it is read once."""
+    for cell, group in itertools.groupby(tables.read_table(path, columns, skips), lambda row: row.cells["image"]):
         rows = list(group)
-        if not (isinstance(name, str) and (name := name.strip())):
-            skips.add("row with no image", rows[0][0])
+        name = cell.strip() if isinstance(cell, str) else ""
+        if not name:
+            skips.add("row with no image", rows[0].place)
         elif name.startswith(("http://", "https://")):
-            skips.add("image that is a web address (download it first, as with img2dataset)", rows[0][0])
+            skips.add("image that is a web address (download it first, as with img2dataset)", rows[0].place)
         else:
-            texts = [text for _, row in rows for text in _as_texts(row["text"])]
+            texts = [text for row in rows for text in _as_texts(row.cells["text"])]
             yield Pair(resolve_image(name, folder), name.replace("\\", "/"), texts)
 
 
-def _from_folder(folder: epath.Path, images: epath.Path | None, skips: SkipReport) -> Iterator[Pair]:
-    """Each line of `name.txt` is a text of `name.jpg`."""
-    for image in list_images(images or folder):
-        name = image.relative_to(images or folder)
+def _from_folder(text_folder: epath.Path, image_folder: epath.Path, skips: SkipReport) -> Iterator[Pair]:
+    """Reads each line of `name.txt` as a text of `name.jpg`."""
+    for image in list_images(image_folder):
+        name = image.relative_to(image_folder)
         try:
-            yield Pair(str(image), str(name), list(tables.text_lines((folder / name).with_suffix(".txt"))))
+            texts = list(tables.text_lines((text_folder / name).with_suffix(".txt")))
         except FileNotFoundError:
             skips.add("image with no .txt file", str(image))
         except InputError as error:
             skips.add("text that is not UTF-8", str(error))
+        else:
+            yield Pair(str(image), str(name), texts)
 
 
-def _from_tar(path: epath.Path) -> Stream:
-    def stream(skips: SkipReport) -> Iterator[Pair]:
-        images, texts = {}, {}
-        try:
-            for member, archive in tars.members(path):
-                name = pathlib.PurePosixPath(member.name)
-                key, suffix = str(name.with_suffix("")), name.suffix.lower()
-                if suffix in IMAGE_SUFFIXES and not name.name.startswith("."):
-                    images[key] = member.name
-                elif suffix == ".txt" and (file := archive.extractfile(member)):
+def _from_tar(path: epath.Path, skips: SkipReport) -> Iterator[Pair]:
+    """Pairs the images and `.txt` files of a WebDataset tar by their names."""
+    images = {}
+    texts = {}
+    try:
+        for member, archive in tars.members(path):
+            name = pathlib.PurePosixPath(member.name)
+            key = str(name.with_suffix(""))
+            suffix = name.suffix.lower()
+            if suffix in IMAGE_SUFFIXES and not name.name.startswith("."):
+                images[key] = f"{path}{tars.SEPARATOR}{member.name}"
+            elif suffix == ".txt":
+                file = archive.extractfile(member)
+                if file:
                     texts[key] = file.read().decode("utf-8-sig", errors="replace")
-        except tars.DamagedTar as error:
-            skips.add("rest of a damaged tar", str(error))
-        for key, image in images.items():
-            if key in texts:
-                yield Pair(f"{path}{tars.SEPARATOR}{image}", key, texts[key].splitlines())
-            else:
-                skips.add("image with no .txt file", f"{path}{tars.SEPARATOR}{image}")
-
-    return stream
+    except tars.DamagedTar as error:
+        skips.add("rest of a damaged tar", str(error))
+    for key, image in images.items():
+        if key in texts:
+            yield Pair(image, key, texts[key].splitlines())
+        else:
+            skips.add("image with no .txt file", image)

@@ -19,9 +19,10 @@ from PIL import Image
 from pydantic import Field
 from werkzeug import exceptions
 
-from flexrel_jax.api import Caption, Model
+from flexrel_jax.api import Model
+from flexrel_jax.inference.captions import Caption
 from flexrel_jax.inference.inputs import as_boxes
-from flexrel_jax.inference.search_index import SearchIndex
+from flexrel_jax.inference.search_index import Match, SearchIndex
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, decode_image, read_upright
 from flexrel_jax.input_pipeline.support.errors import InputError, first_problem
 from flexrel_jax.llm import questions
@@ -31,7 +32,10 @@ from flexrel_jax.pictures.pages import data_url
 MAX_UPLOAD_BYTES = 30_000_000
 MAX_PIXELS = 64_000_000
 MAX_BOXES = 64
-_IMAGES_KEPT, _KEPT_SIDE = 64, 1600
+_IMAGES_KEPT = 64
+_KEPT_SIDE = 1600
+_MATCH_PREVIEW_SIDE = 256
+_DECODED_AT_ONCE = 2  # a large upload takes hundreds of megabytes until it is reduced
 _POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
 
 Box = tuple[float, float, float, float]
@@ -65,28 +69,50 @@ R = TypeVar("R", bound=_OnImage)
 
 @dataclasses.dataclass
 class _Upload:
+    """An image that the server holds, so that later requests need only name it."""
+
     image: Image.Image  # reduced, to bound memory
     size: tuple[int, int]  # as uploaded: the frame of every box in the API
-    description: str = ""
+    description: str = ""  # written for the first question, and kept for the next
 
     @property
     def scale(self) -> np.ndarray:
-        return np.divide(self.image.size * 2, self.size * 2)
+        """The factors that take x0, y0, x1, y1 from the uploaded image to the reduced one."""
+        return np.tile(np.divide(self.image.size, self.size), 2)
 
     def reduced(self, boxes: Any) -> np.ndarray:
-        return as_boxes(boxes, self.size)[0] * self.scale
+        """Checks a request's boxes, and moves them onto the reduced image."""
+        checked, _ = as_boxes(boxes, self.size)
+        return checked * self.scale
 
     def as_json(self, captions: list[Caption]) -> dict[str, Any]:
-        return {"captions": [dataclasses.asdict(c) | {"box": (c.box / self.scale).round(2).tolist()} for c in captions]}
+        """Makes the reply for captions of the reduced image, with their boxes back in the uploaded image's pixels."""
+        entries = []
+        for caption in captions:
+            box = (caption.box / self.scale).round(2).tolist()
+            entries.append(dataclasses.asdict(caption) | {"box": box})
+        return {"captions": entries}
+
+
+def _match_as_json(match: Match) -> dict[str, Any]:
+    try:
+        preview = data_url(read_upright(match.image), _MATCH_PREVIEW_SIDE)
+    except UnreadableImage:  # moved since it was indexed
+        preview = None
+    return {"name": epath.Path(match.image).name, "score": match.score, "preview": preview}
 
 
 class Demo:
-    """Each public method but `warm_up` is one route."""
+    """Answers the page's requests. Each public method but `warm_up` is the route of its name."""
 
     def __init__(self, model: Model, detector: str, index: SearchIndex | None, llm: LanguageModel | None) -> None:
-        self._model, self._detector, self._index, self._llm = model, detector, index, llm
+        self._model = model
+        self._detector = detector
+        self._index = index
+        self._llm = llm
         self._uploads: cachetools.LRUCache[str, _Upload] = cachetools.LRUCache(_IMAGES_KEPT)
-        self._lock, self._decoding = threading.Lock(), threading.Semaphore(2)
+        self._uploads_lock = threading.Lock()
+        self._decoding = threading.Semaphore(_DECODED_AT_ONCE)
 
     def warm_up(self) -> None:
         """Compiles the shapes that the page's slider reaches."""
@@ -102,11 +128,12 @@ class Demo:
         content = flask.request.get_data()
         with self._decoding:
             image = decode_image(content, "The upload", apply_exif=True, max_pixels=MAX_PIXELS)
-            upload, name = _Upload(image, image.size), hashlib.sha256(content).hexdigest()[:32]
+            width, height = image.size
             image.thumbnail((_KEPT_SIDE, _KEPT_SIDE))
-        with self._lock:
-            self._uploads.setdefault(name, upload)
-        return {"image": name, "width": upload.size[0], "height": upload.size[1], "preview": data_url(image)}
+        name = hashlib.sha256(content).hexdigest()[:32]
+        with self._uploads_lock:
+            self._uploads.setdefault(name, _Upload(image, (width, height)))
+        return {"image": name, "width": width, "height": height, "preview": data_url(image)}
 
     def caption(self) -> dict[str, Any]:
         asked, upload = self._request(_CaptionRequest)
@@ -130,20 +157,19 @@ class Demo:
         asked, upload = self._request(_SimilarRequest)
         if self._index is None:
             raise InputError("Start the server with --index to find similar images.")
-        query = upload.image, upload.reduced(asked.box)[0]
-        vectors, results = (self._model.embed(*query), self._model.embed_appearance(*query)), []
-        for match in self._index.search(*vectors, asked.appearance, asked.top):
-            results.append({"name": epath.Path(match.image).name, "score": match.score, "preview": None})
-            with contextlib.suppress(UnreadableImage):  # moved since it was indexed
-                results[-1]["preview"] = data_url(read_upright(match.image), 256)
-        return {"matches": results}
+        (box,) = upload.reduced(asked.box)
+        relational = self._model.embed(upload.image, box)
+        appearance = self._model.embed_appearance(upload.image, box)
+        matches = self._index.search(relational, appearance, asked.appearance, asked.top)
+        return {"matches": [_match_as_json(match) for match in matches]}
 
     def _request(self, schema: type[R]) -> tuple[R, _Upload]:
+        """Checks the request's body against `schema`, and finds the image that it names."""
         try:
             asked = schema.model_validate_json(flask.request.get_data())
         except pydantic.ValidationError as error:
             raise InputError(f"{first_problem(error)}.") from error
-        with self._lock:
+        with self._uploads_lock:
             if asked.image not in self._uploads:
                 raise exceptions.NotFound("The server does not hold that image. Upload it again.")
             return asked, self._uploads[asked.image]
@@ -156,6 +182,7 @@ def _is_loopback(host: str | None) -> bool:
 
 
 def create_app(demo: Demo, host: str = "127.0.0.1") -> flask.Flask:
+    """Builds the web application. `host` is the address that it will listen on."""
     app = flask.Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MAX_UPLOAD_BYTES
     app.add_url_rule("/", "page", lambda: app.send_static_file("index.html"))
@@ -165,10 +192,12 @@ def create_app(demo: Demo, host: str = "127.0.0.1") -> flask.Flask:
 
     @app.before_request
     def refuse_other_sites() -> None:
-        """A page elsewhere can post to loopback, or point its own name at it."""
-        request, origin = flask.request, flask.request.origin
-        rebound = _is_loopback(host) and not _is_loopback(urllib.parse.urlsplit(request.host_url).hostname)
-        if rebound or (origin and origin.partition("://")[2] != request.host):
+        """Stops a page elsewhere from posting to loopback, or from pointing its own name at it."""
+        request = flask.request
+        named_host = urllib.parse.urlsplit(request.host_url).hostname
+        rebound = _is_loopback(host) and not _is_loopback(named_host)
+        cross_origin = request.origin and request.origin.partition("://")[2] != request.host
+        if rebound or cross_origin:
             raise exceptions.Forbidden("Requests from other sites are refused.")
 
     @app.after_request
@@ -185,6 +214,7 @@ def create_app(demo: Demo, host: str = "127.0.0.1") -> flask.Flask:
 
 
 def serve(demo: Demo, host: str, port: int) -> None:
+    """Serves the demo until the process is stopped, and prints its address once it is ready."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # waiting for the model is normal
     try:
         server: Any = waitress.create_server(
@@ -193,5 +223,7 @@ def serve(demo: Demo, host: str, port: int) -> None:
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot listen on {host}, port {port}: {error}") from error
     demo.warm_up()
-    print(f"Open http://{f'[{host}]' if ':' in host else host}:{getattr(server, 'effective_port', port)}/", flush=True)
+    host_in_url = f"[{host}]" if ":" in host else host
+    bound_port = getattr(server, "effective_port", port)  # a server on several addresses has none
+    print(f"Open http://{host_in_url}:{bound_port}/", flush=True)
     server.run()

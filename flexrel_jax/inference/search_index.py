@@ -6,13 +6,13 @@ import json
 import time
 import zipfile
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from etils import epath
 from jaxtyping import Float
+from PIL import Image
 
-from flexrel_jax.api import Model
 from flexrel_jax.input_pipeline.formats.image_lists import readable_images
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import read_versioned_json, write_atomically, write_json
@@ -26,15 +26,42 @@ _SECONDS_BETWEEN_WRITES = 10
 Stamp = list[float]  # a file's size and time of change
 
 
+class ImageEmbedder(Protocol):
+    """What the index needs of a model: two kinds of unit vector for each image."""
+
+    def embed(self, images: list[Image.Image], /) -> Float[np.ndarray, "images size"]: ...
+
+    def embed_appearance(self, images: list[Image.Image], /) -> Float[np.ndarray, "images features"]: ...
+
+
 class Match(NamedTuple):
+    """One result of a search. `score` is the mix of the two similarities."""
+
     image: str
     score: float
     relational: float
-    appearance: float | None
+    appearance: float | None  # None when it had no weight
+
+
+class _Entry(NamedTuple):
+    row: int  # among the vectors of all parts, in order
+    stamp: Stamp
+
+
+class _Embedded(NamedTuple):
+    """An image's vectors, on their way into a part."""
+
+    path: str
+    stamp: Stamp | None
+    relational: np.ndarray
+    appearance: np.ndarray
 
 
 def mix(relational: np.ndarray, appearance: np.ndarray, weight: float) -> np.ndarray:
-    """A weight of 0 is relational alone, 1 is appearance alone, and below 0 prefers a different look."""
+    """Combines the two similarities into one score.
+
+    A weight of 0 is relational alone, 1 is appearance alone, and below 0 prefers a different look.
+    """
     return (1 - abs(weight)) * relational + weight * appearance
 
 
@@ -47,29 +74,34 @@ def _stamp(path: str) -> Stamp | None:
 
 
 class SearchIndex:
+    """Opens the index in `folder`, which must have been made by the model with this `fingerprint`."""
+
     def __init__(self, folder: epath.Path, fingerprint: str, create: bool = False) -> None:
-        self._folder, marker = folder, folder / "index.json"
+        self._folder = folder
+        marker = folder / "index.json"
         if create and not marker.exists():
             write_json(marker, {"format_version": FORMAT_VERSION, "model": fingerprint})
         if not marker.exists():
             raise InputError(f"{folder}: is not an index. Make one with `flexrel index`.")
-        if (maker := read_versioned_json(marker, FORMAT_VERSION)["model"]) != fingerprint:
+        maker = read_versioned_json(marker, FORMAT_VERSION)["model"]
+        if maker != fingerprint:
             raise InputError(f"{folder}: was made by another model ({maker}, not {fingerprint}). Make a new index.")
         self._read()
 
     def _read(self) -> None:
-        """A later part replaces an earlier one's entry for an image, or removes it."""
-        self._parts, row = sorted(self._folder.glob("part-*.npz")), 0
-        entries: dict[str, tuple[int, Stamp]] = {}
+        """Reads which images the parts hold. A later part replaces an earlier one's entry, or removes it."""
+        self._parts = sorted(self._folder.glob("part-*.npz"))
+        self._entries: dict[str, _Entry] = {}
+        row = 0
         for content in self._arrays("images"):
             listing = json.loads(content.tobytes())
             for path in listing["removed"]:
-                entries.pop(path, None)
-            entries |= {path: (row + offset, stamp) for offset, (path, stamp) in enumerate(listing["added"])}
-            row += len(listing["added"])
-        self.images = list(entries)
-        self._rows = np.array([row for row, _ in entries.values()], np.int64)
-        self._stamps = {path: stamp for path, (_, stamp) in entries.items()}
+                self._entries.pop(path, None)
+            for path, stamp in listing["added"]:
+                self._entries[path] = _Entry(row, stamp)
+                row += 1
+        self.images = list(self._entries)
+        self._rows = np.array([entry.row for entry in self._entries.values()], np.int64)
         self._vectors = functools.cache(self._load_vectors)
 
     def _arrays(self, name: str) -> Iterator[np.ndarray]:
@@ -90,36 +122,51 @@ class SearchIndex:
         appearance: np.ndarray,
         removed: Sequence[str] = (),
     ) -> None:
+        """Writes one more file of the index. It is searched only after `update`, or once the index is opened again."""
         listing = np.frombuffer(json.dumps({"added": added, "removed": removed}).encode(), np.uint8)
-        np.savez(file := io.BytesIO(), images=listing, relational=relational, appearance=appearance.astype(np.float16))
+        file = io.BytesIO()
+        np.savez(file, images=listing, relational=relational, appearance=appearance.astype(np.float16))
         number = int(self._parts[-1].stem.split("-")[1]) + 1 if self._parts else 0
-        self._parts.append(self._folder / f"part-{number:08d}-{time.time_ns()}.npz")
-        write_atomically(self._parts[-1], file.getvalue())
+        path = self._folder / f"part-{number:08d}-{time.time_ns()}.npz"
+        write_atomically(path, file.getvalue())
+        self._parts.append(path)
 
-    def update(self, model: Model, paths: Sequence[str], skips: SkipReport, prune: bool = False) -> tuple[int, int]:
+    def update(
+        self, model: ImageEmbedder, paths: Sequence[str], skips: SkipReport, prune: bool = False
+    ) -> tuple[int, int]:
         """Embeds the images that are new or changed. Returns their number, and how many entries were pruned."""
         stamps = {path: _stamp(path) for path in paths}
-        new = [path for path, stamp in stamps.items() if stamp is None or self._stamps.get(path) != stamp]
-        gone = [path for path in self.images if prune and _stamp(path) is None]
-        waiting: list[tuple[str, np.ndarray, np.ndarray]] = []
-        written_at, count = time.monotonic(), 0
+        changed = [path for path, stamp in stamps.items() if not self._is_current(path, stamp)]
+        gone = [path for path in self.images if _stamp(path) is None] if prune else []
 
-        def write() -> None:
-            added = [(path, stamps[path]) for path, _, _ in waiting]
-            self.add_part(added, np.array([own[1] for own in waiting]), np.array([own[2] for own in waiting]), gone)
-
-        for batch in in_batches(readable_images(new, skips, "Indexing"), _IMAGES_AT_ONCE):
-            images, count = [image for _, image in batch], count + len(batch)
-            waiting += zip(
-                [path for path, _ in batch], model.embed(images), model.embed_appearance(images), strict=True
-            )
+        count = 0
+        waiting: list[_Embedded] = []
+        written_at = time.monotonic()
+        for batch in in_batches(readable_images(changed, skips, "Indexing"), _IMAGES_AT_ONCE):
+            images = [image for _, image in batch]
+            embedded = zip(batch, model.embed(images), model.embed_appearance(images), strict=True)
+            for (path, _), relational, appearance in embedded:
+                waiting.append(_Embedded(path, stamps[path], relational, appearance))
+            count += len(batch)
             if time.monotonic() - written_at > _SECONDS_BETWEEN_WRITES:
-                write()
-                waiting, written_at = [], time.monotonic()
+                self._write(waiting, gone)
+                waiting = []
+                written_at = time.monotonic()
         if waiting or gone:
-            write()
+            self._write(waiting, gone)
         self._read()
         return count, len(gone)
+
+    def _is_current(self, path: str, stamp: Stamp | None) -> bool:
+        return stamp is not None and path in self._entries and self._entries[path].stamp == stamp
+
+    def _write(self, embedded: Sequence[_Embedded], removed: Sequence[str]) -> None:
+        self.add_part(
+            added=[(image.path, image.stamp) for image in embedded],
+            relational=np.array([image.relational for image in embedded]),
+            appearance=np.array([image.appearance for image in embedded]),
+            removed=removed,
+        )
 
     def search(
         self,
@@ -129,17 +176,33 @@ class SearchIndex:
         top: int = 10,
         exclude: str = "",
     ) -> list[Match]:
-        """Exact. Appearance vectors are read only when they have a weight."""
+        """Finds the images that are most like a query, best first, by comparing it with every one.
+
+        Args:
+            relational: The query's relational embedding.
+            appearance: Its appearance embedding, if it is an image.
+            weight: How much appearance counts, as in `mix`. At 0, those vectors are not even read.
+            top: The number of matches wanted.
+            exclude: A path to leave out, such as the query's own.
+        """
         if not self.images:
             raise InputError(f"{self._folder}: the index is empty.")
-        scores = logic = (self._vectors("relational") @ relational.astype(np.float32))[self._rows]
-        looks = None
-        if weight and appearance is not None:
-            looks = (self._vectors("appearance") @ appearance.astype(np.float32))[self._rows]
-            scores = mix(logic, looks, weight)
-        best = np.argpartition(-scores, min(top, len(scores) - 1))[: top + 1]
-        return [
-            Match(self.images[i], float(scores[i]), float(logic[i]), None if looks is None else float(looks[i]))
-            for i in best[np.lexsort((best, -scores[best]))]
-            if self.images[i] != exclude
-        ][:top]
+        logic = self._similarities("relational", relational)
+        looks = self._similarities("appearance", appearance) if weight and appearance is not None else None
+        scores = logic if looks is None else mix(logic, looks, weight)
+
+        matches = []
+        for index in _highest(scores, top + 1):  # one more, in case `exclude` is among them
+            if self.images[index] != exclude:
+                look = None if looks is None else float(looks[index])
+                matches.append(Match(self.images[index], float(scores[index]), float(logic[index]), look))
+        return matches[:top]
+
+    def _similarities(self, kind: str, query: Float[np.ndarray, " size"]) -> Float[np.ndarray, " images"]:
+        return (self._vectors(kind) @ query.astype(np.float32))[self._rows]
+
+
+def _highest(scores: Float[np.ndarray, " images"], count: int) -> np.ndarray:
+    """Gives the indices of the `count` highest scores in order, without sorting the rest."""
+    best = np.argpartition(-scores, min(count, len(scores)) - 1)[:count]
+    return best[np.lexsort((best, -scores[best]))]

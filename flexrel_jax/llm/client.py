@@ -25,6 +25,7 @@ Request = tuple[str, Callable[[], Messages]]  # a name for reports, and what to 
 KEY_VARIABLE = "OPENAI_API_KEY"
 _IMAGE_SIDE = 512
 _FAILURES_BEFORE_GIVING_UP = 8
+_QUOTED_CHARACTERS = 200
 
 
 class NoAnswer(InputError):
@@ -32,33 +33,52 @@ class NoAnswer(InputError):
 
     def __init__(self, cause: str, detail: str) -> None:
         super().__init__(f"{cause}: {detail}")
-        self.cause, self.detail = cause, detail
+        self.cause = cause
+        self.detail = detail
+
+
+class _FailedRequest(NoAnswer):
+    """The endpoint gave no reply at all. Many of these in a row mean that it is down."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__("failed request", detail)
 
 
 def user_message(text: str, images: Iterable[Image.Image] = ()) -> dict[str, Any]:
+    """Makes one turn of a chat, with any images before its text."""
     pictures = [{"type": "image_url", "image_url": {"url": data_url(image, _IMAGE_SIDE)}} for image in images]
-    return {"role": "user", "content": [*pictures, {"type": "text", "text": text}] if pictures else text}
+    if not pictures:
+        return {"role": "user", "content": text}
+    return {"role": "user", "content": [*pictures, {"type": "text", "text": text}]}
 
 
 class LanguageModel:
+    """Sends chat requests to one model, and keeps its replies on disk so that a second run does not pay for them."""
+
     def __init__(self, config: LanguageModelConfig) -> None:
         if urllib.parse.urlsplit(config.endpoint).scheme not in ("http", "https") or not config.model:
             raise InputError("A language model needs an endpoint, such as http://127.0.0.1:8000/v1, and a model name.")
-        self.config, self._key = config, os.environ.get(KEY_VARIABLE, "").strip()
+        self.config = config
+        self._key = os.environ.get(KEY_VARIABLE, "").strip()
         self._client = openai.OpenAI(
             base_url=config.endpoint, api_key=self._key or "none", timeout=config.timeout, max_retries=config.retries
         )
 
     def ask(self, messages: Messages, parse: Callable[[str], T], max_tokens: int) -> T:
-        """`parse` raises ValueError for a reply that is no use. Only replies that it accepts are cached."""
+        """Sends one request and gives its parsed reply, or raises NoAnswer.
+
+        `parse` raises ValueError for a reply that is no use. Only replies that it accepts are cached.
+        """
         request: dict[str, Any] = {"model": self.config.model, "messages": messages, "max_tokens": max_tokens}
         name = hashlib.sha256(json.dumps([self.config.endpoint, request]).encode()).hexdigest()
         path = cache_root() / "replies" / name[:2] / f"{name}.txt"
-        reply = path.read_bytes().decode() if (cached := path.exists()) else self._send(request)
+        cached = path.exists()
+        reply = path.read_bytes().decode() if cached else self._send(request)
         try:
             result = parse(reply)
         except ValueError as error:
-            raise NoAnswer(f"unusable reply ({error})", repr(self._without_key(reply)[:200])) from error
+            quoted = repr(self._without_key(reply)[:_QUOTED_CHARACTERS])
+            raise NoAnswer(f"unusable reply ({error})", quoted) from error
         if not cached:
             write_atomically(path, reply.encode(errors="replace"))
         return result
@@ -66,27 +86,33 @@ class LanguageModel:
     def ask_all(
         self, requests: Iterable[Request], parse: Callable[[str], T], max_tokens: int, skips: SkipReport
     ) -> Iterator[T | None]:
-        """In order, with None for each failure, which is counted. Gives up if many requests in a row fail."""
+        """Sends several requests at once, and yields their results in order.
+
+        A failure yields None and is counted in `skips`. If many requests in a row get no reply, the work stops.
+        """
 
         def attempt(request: Request) -> tuple[str, T | NoAnswer]:
+            name, build_messages = request
             try:
-                return request[0], self.ask(request[1](), parse, max_tokens)
+                return name, self.ask(build_messages(), parse, max_tokens)
             except UnreadableImage as error:
-                return request[0], NoAnswer("unreadable image", str(error))
+                return name, NoAnswer("unreadable image", str(error))
             except NoAnswer as error:
-                return request[0], error
+                return name, error
 
-        failures = 0
-        for name, result in map_ahead(attempt, requests, 4 * self.config.concurrency, self.config.concurrency):
+        threads = self.config.concurrency
+        failures_in_a_row = 0
+        for name, result in map_ahead(attempt, requests, 4 * threads, threads):
             if not isinstance(result, NoAnswer):
-                failures = 0
+                failures_in_a_row = 0
                 yield result
                 continue
             skips.add(result.cause, f"{name}: {result.detail}")
-            failures += result.cause == "failed request"
-            if failures == _FAILURES_BEFORE_GIVING_UP:
+            if isinstance(result, _FailedRequest):
+                failures_in_a_row += 1
+            if failures_in_a_row == _FAILURES_BEFORE_GIVING_UP:
                 raise InputError(
-                    f"{failures} requests in a row failed. Run again to carry on. The last: {result.detail}"
+                    f"{failures_in_a_row} requests in a row failed. Run again to carry on. The last: {result.detail}"
                 )
             yield None
 
@@ -96,11 +122,12 @@ class LanguageModel:
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
             raise InputError(f"The endpoint refused the key ({error.status_code}). Set {KEY_VARIABLE}.") from None
         except (openai.OpenAIError, ValueError) as error:
-            raise NoAnswer("failed request", " ".join(self._without_key(str(error)).split())[:200]) from None
+            one_line = " ".join(self._without_key(str(error)).split())
+            raise _FailedRequest(one_line[:_QUOTED_CHARACTERS]) from None
         try:
             return str(response.choices[0].message.content or "")
         except (AttributeError, IndexError, TypeError):
-            raise NoAnswer("failed request", "the response is not a chat completion") from None
+            raise _FailedRequest("the response is not a chat completion") from None
 
     def _without_key(self, text: str) -> str:
         return text.replace(self._key, "***") if self._key else text

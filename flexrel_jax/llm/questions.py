@@ -6,8 +6,9 @@ from typing import Any
 
 from PIL import Image
 
-from flexrel_jax.api import Caption, Model
+from flexrel_jax.api import Model
 from flexrel_jax.defaults import DETECTOR
+from flexrel_jax.inference.captions import Caption
 from flexrel_jax.input_pipeline.formats.images import read_upright
 from flexrel_jax.input_pipeline.formats.videos import VIDEO_SUFFIXES, read_frames
 from flexrel_jax.llm.client import Messages, user_message
@@ -32,45 +33,74 @@ def _by_box(captions: Sequence[Caption]) -> dict[tuple[float, ...], list[str]]:
     return boxes
 
 
-def _whole(model: Model, image: Image.Image) -> list[str]:
-    return list(dict.fromkeys(own.caption for own in model.caption(image, length=_WHOLE_IMAGE_LENGTHS)))
+def _whole_image_captions(model: Model, image: Image.Image) -> list[str]:
+    texts = [caption.caption for caption in model.caption(image, length=_WHOLE_IMAGE_LENGTHS)]
+    return list(dict.fromkeys(texts))
+
+
+def _centre_and_size(box: Sequence[float]) -> list[int]:
+    x0, y0, x1, y1 = box
+    return [round((x0 + x1) / 2), round((y0 + y1) / 2), round(x1 - x0), round(y1 - y0)]
 
 
 def describe_image(model: Model, image: Image.Image, **options: Any) -> str:
-    lines = [_IMAGE_PREAMBLE, f"The image has height {image.height} and width {image.width}."]
-    lines += [f"Whole image: {'; '.join(_whole(model, image))}", "Objects:"]
-    for (x0, y0, x1, y1), texts in _by_box(model.describe(image, **options)).items():
-        lines.append(f"{'; '.join(texts)} {[round(v) for v in ((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0)]}")
+    """Writes what the language model is told of an image. `options` go to `Model.describe`."""
+    lines = [
+        _IMAGE_PREAMBLE,
+        f"The image has height {image.height} and width {image.width}.",
+        f"Whole image: {'; '.join(_whole_image_captions(model, image))}",
+        "Objects:",
+    ]
+    for box, texts in _by_box(model.describe(image, **options)).items():
+        lines.append(f"{'; '.join(texts)} {_centre_and_size(box)}")
+    return "\n".join(lines)
+
+
+def _describe_video(model: Model, path: str, **options: Any) -> str:
+    lines = [_VIDEO_PREAMBLE]
+    for number, frame in enumerate(read_frames(path), 1):
+        one_per_object = [texts[-1] for texts in _by_box(model.describe(frame, **options)).values()]
+        distinct = dict.fromkeys(_whole_image_captions(model, frame) + one_per_object)
+        lines.append(f"Frame {number}: {'; '.join(distinct)}")
     return "\n".join(lines)
 
 
 def describe_file(model: Model, path: str, max_boxes: int, detector: str = DETECTOR) -> str:
-    """What the language model is told of an image or a video."""
-    if not path.lower().endswith(VIDEO_SUFFIXES):
-        return describe_image(model, read_upright(path), max_boxes=max_boxes, detector=detector)
-    lines = [_VIDEO_PREAMBLE]
-    for number, frame in enumerate(read_frames(path), 1):
-        objects = _by_box(model.describe(frame, max_boxes=max_boxes, detector=detector)).values()
-        lines.append(f"Frame {number}: {'; '.join(dict.fromkeys(_whole(model, frame) + [t[-1] for t in objects]))}")
-    return "\n".join(lines)
+    """Writes what the language model is told of an image file or a video file."""
+    if path.lower().endswith(VIDEO_SUFFIXES):
+        return _describe_video(model, path, max_boxes=max_boxes, detector=detector)
+    return describe_image(model, read_upright(path), max_boxes=max_boxes, detector=detector)
 
 
 def build_messages(description: str, history: Sequence[tuple[str, str]], question: str, request: str) -> Messages:
-    """`history` holds the earlier questions and answers. With no description, this is the question-only baseline."""
-    asked = [f"Question: {text}\n{request}" for text in (*(earlier for earlier, _ in history), question)]
-    messages = [user_message(f"{description}\n\n{asked[0]}".strip())]
-    for (_, answer), text in zip(history, asked[1:], strict=True):
-        messages += [{"role": "assistant", "content": answer}, user_message(text)]
+    """Builds the chat for one question. Only its first turn holds the description.
+
+    Args:
+        description: What `describe_file` wrote. An empty one gives the question-only baseline.
+        history: The earlier questions, each with its answer.
+        question: What to ask now.
+        request: The kind of answer wanted, such as `ONE_WORD`.
+    """
+    questions = [earlier for earlier, _ in history] + [question]
+    answers = [answer for _, answer in history]
+    first_turn, *later_turns = [f"Question: {text}\n{request}" for text in questions]
+    messages = [user_message(f"{description}\n\n{first_turn}".strip())]
+    for answer, turn in zip(answers, later_turns, strict=True):
+        messages += [{"role": "assistant", "content": answer}, user_message(turn)]
     return messages
 
 
 def free_answer(reply: str) -> str:
+    """Takes any reply that is not empty as the answer."""
     if not reply.strip():
         raise ValueError("empty")
     return reply.strip()
 
 
 def short_answer(reply: str) -> str:
-    """The metric leaves an answer as it is when the annotators agree, and "Yes." would then be wrong."""
+    """Takes the bare answer from a reply, in lower case and without "Answer:" or punctuation.
+
+    The VQA metric leaves an answer as it is when the annotators agree, and "Yes." would then be wrong.
+    """
     first_line = free_answer(reply).splitlines()[0].lower()
     return re.sub(r"^\W*(?:the )?answer(?: is)?\b:?", "", first_line).strip(" \t.,!*\"'`")

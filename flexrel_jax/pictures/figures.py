@@ -2,21 +2,31 @@
 
 import io
 
-import matplotlib
 from etils import epath
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from flexrel_jax.input_pipeline.support.files import write_atomically
 
 
+class _PlainTextFigure(Figure):
+    """Draws every text as it is written. Matplotlib would read a user's name between dollar signs as TeX."""
+
+    def draw(self, renderer: RendererBase) -> None:
+        for text in self.findobj(Text):
+            text.set_parse_math(False)
+        super().draw(renderer)
+
+
 def new_figure(width: float, height: float) -> Figure:
-    """Sizes are in inches."""
-    matplotlib.rcParams["text.parse_math"] = False  # a name between dollar signs is not TeX
-    return Figure((width, height), dpi=110, layout="constrained")
+    """Makes an empty figure, with its size in inches."""
+    return _PlainTextFigure((width, height), dpi=110, layout="constrained")
 
 
 def as_png(figure: Figure) -> bytes:
-    figure.savefig(file := io.BytesIO(), format="png")
+    file = io.BytesIO()
+    figure.savefig(file, format="png")
     return file.getvalue()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from etils import epath
 from PIL import Image
 
-from flexrel_jax.api import Caption
+from flexrel_jax.inference.captions import Caption
 from flexrel_jax.inference.search_index import Match
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, read_upright
@@ -15,7 +15,9 @@ from flexrel_jax.pictures.drawing import Marked, draw_panel, save_sheet
 
 logger = logging.getLogger(__name__)
 
-_CAPTIONS_WIDTH, _MATCH_WIDTH = 720, 280
+_CAPTIONS_WIDTH = 720
+_MATCH_WIDTH = 280
+_BETWEEN_CAPTIONS = "  \u00b7  "
 
 
 def _marked(image: Image.Image, box: Sequence[float], texts: Sequence[str]) -> Marked:
@@ -23,25 +25,31 @@ def _marked(image: Image.Image, box: Sequence[float], texts: Sequence[str]) -> M
 
 
 def draw_captions(image: Image.Image, captions: Sequence[Caption], path: epath.Path) -> None:
-    by_box = itertools.groupby(captions, lambda caption: caption.box)
-    regions = [_marked(image, box, ["  \u00b7  ".join(c.caption for c in own)]) for box, own in by_box]
+    """Writes a PNG file of the image, with each box and its captions."""
+    regions = []
+    for box, box_captions in itertools.groupby(captions, lambda caption: caption.box):
+        text = _BETWEEN_CAPTIONS.join(caption.caption for caption in box_captions)
+        regions.append(_marked(image, box, [text]))
     save_sheet([draw_panel(image, regions, width=_CAPTIONS_WIDTH)], path)
+
+
+def _query_panel(query: str | None, box: Sequence[float] | None, text: str | None) -> Image.Image:
+    image = read_upright(query) if query else Image.new("RGB", (_MATCH_WIDTH, 1), "white")
+    regions = [_marked(image, box, [])] if box else []
+    return draw_panel(image, regions, f"Query: {text}" if text else "Query", _MATCH_WIDTH)
 
 
 def draw_matches(
     query: str | None, box: Sequence[float] | None, text: str | None, matches: Sequence[Match], path: epath.Path
 ) -> None:
-    image = read_upright(query) if query else Image.new("RGB", (_MATCH_WIDTH, 1), "white")
-    panels = [
-        draw_panel(image, [_marked(image, box, [])] if box else [], f"Query: {text or ''}".strip(": "), _MATCH_WIDTH)
-    ]
+    """Writes a PNG file of a search's matches, after its query: an image's path with any box, or a text."""
+    panels = [_query_panel(query, box, text)]
     for match in matches:
         try:
-            panels.append(
-                draw_panel(
-                    read_upright(match.image), [], f"{match.score:.3f} {epath.Path(match.image).name}", _MATCH_WIDTH
-                )
-            )
+            image = read_upright(match.image)
         except UnreadableImage as error:
             logger.warning("Not drawn: %s", error)
+            continue
+        title = f"{match.score:.3f} {epath.Path(match.image).name}"
+        panels.append(draw_panel(image, [], title, _MATCH_WIDTH))
     save_sheet(panels, path, columns=4)

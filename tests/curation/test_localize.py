@@ -22,7 +22,8 @@ def folder(tmp_path):
 
 
 def as_tar(folder):
-    with tarfile.open(path := folder.parent / "shard.tar", "w") as archive:
+    path = folder.parent / "shard.tar"
+    with tarfile.open(path, "w") as archive:
         for file in sorted(folder.iterdir()):
             archive.add(file, file.name)
     return path
@@ -32,6 +33,7 @@ def read(path, skips=None):
     return [pair for stream in open_streams(epath.Path(path), None) for pair in stream(skips or SkipReport())]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -42,7 +44,7 @@ def read(path, skips=None):
             '1.jpg;the "big" cat, asleep\r\n2.jpg;café sign',
         ),
         ("a.tsv", 'alt\timage\na red dog\t0.jpg\nthe "big" cat, asleep\t1.jpg\ncafé sign\t2.jpg\n'),
-        ("a.jsonl", "\n\n".join(json.dumps({"image": f"{i}.jpg", "text": [t]}) for i, t in enumerate(TEXTS))),
+        ("a.jsonl", "\n\n".join(json.dumps({"image": f"{row}.jpg", "text": [TEXTS[row]]}) for row in range(3))),
     ],
     ids=["csv", "spreadsheet", "tsv", "jsonl"],
 )
@@ -52,6 +54,7 @@ def test_every_layout_gives_the_same_pairs(folder, name, content):
     assert [(pair.image, pair.texts) for pair in read(folder / name)] == expected
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("content", "cause"),
     [(b"0.jpg,a dog", "no header row"), (b'image,text\n0.jpg,"a dog\n1.jpg,cat', "line 2"), (b"\xff\xfe", "UTF-8")],
@@ -62,6 +65,7 @@ def test_an_ambiguous_table_is_refused_with_the_cause(tmp_path, content, cause):
         read(tmp_path / "a.csv")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("into_member", [0, 100, 2100])
 def test_a_truncated_tar_is_reported_and_the_rest_kept(folder, into_member):
     path = as_tar(folder)
@@ -89,20 +93,21 @@ def test_shards_and_reruns_give_the_files_of_one_clean_run(flexrel, folder, tiny
 
     (tmp_path / "parts/receipts/regions-00000-000002.json").unlink()  # as a kill before a file's receipt leaves it
     flexrel(*command, tmp_path / "parts")
-    assert files("parts") == files("whole") and first.stat().st_mtime_ns == written
+    assert files("parts") == files("whole")
+    assert first.stat().st_mtime_ns == written
     assert "threshold=0.1, not 0.5" in flexrel(*command, tmp_path / "parts", "--threshold=0.5", status=1).err
 
 
 def test_pairs_in_a_tar_become_a_falling_loss(flexrel, folder, tiny_owl, tmp_path):
-    flexrel(
-        "localize", "--captions", as_tar(folder), "--model", tiny_owl, "--threshold=0", "--output", tmp_path / "regions"
-    )
-    assert read_lines(next((tmp_path / "regions").glob("*.jsonl")))[0]["image"].endswith("shard.tar::0.jpg")
-    prepared = flexrel("prepare", "--kind=regions", "--path", tmp_path / "regions", "--output", tmp_path / "tfds")
+    regions = tmp_path / "regions"
+    flexrel("localize", "--captions", as_tar(folder), "--model", tiny_owl, "--threshold=0", "--output", regions)
+    (written,) = regions.glob("*.jsonl")
+    assert read_lines(written)[0]["image"].endswith("shard.tar::0.jpg")
+    prepared = flexrel("prepare", "--kind=regions", "--path", regions, "--output", tmp_path / "tfds")
     assert "Wrote 6 images" in prepared.out
     sources = {
         "scenes.kind": "regions",
-        "scenes.path": tmp_path / "regions",
+        "scenes.path": regions,
         "b.kind": "tfds",
         "b.path": tmp_path / "tfds",
     }
@@ -111,6 +116,7 @@ def test_pairs_in_a_tar_become_a_falling_loss(flexrel, folder, tiny_owl, tmp_pat
     assert losses(tmp_path / "run")[-1] < losses(tmp_path / "run")[0] / 2
 
 
+@pytest.mark.quick
 def test_prefix_sharing_on_a_worked_example():
     counts = Counts()
     counts.add([{"box": [0, 0, 1, 1], "caption": text, "score": 1} for text in ("a dog", "a cat", "a red dog", "dog")])

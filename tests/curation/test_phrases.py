@@ -5,7 +5,10 @@ from hypothesis import strategies as st
 
 from flexrel_jax.curation.phrases import PhraseFilter, WordLists, clauses
 
-PAPER, STRICT = PhraseFilter(WordLists.read()), PhraseFilter(WordLists.read(), strict=True)
+pytestmark = pytest.mark.quick
+
+PAPER = PhraseFilter(WordLists.read())
+STRICT = PhraseFilter(WordLists.read(), strict=True)
 
 
 def test_the_papers_three_filters():
@@ -38,9 +41,12 @@ def test_alt_text_is_cleaned(text, expected):
 
 @given(st.lists(st.sampled_from(["a", "red", "dog", "with", "riding", "jpg", "."]) | st.text(max_size=5)).map(" ".join))
 def test_phrases_are_short_distinct_runs_of_the_text(text):
-    phrases, runs = PAPER.phrases([text]), [f" {' '.join(words)} " for words in clauses(text)]
+    phrases = PAPER.phrases([text])
+    runs = [f" {' '.join(words)} " for words in clauses(text)]
     assert len(set(phrases)) == len(phrases)
-    assert all(1 <= len(phrase.split()) <= 8 and any(f" {phrase} " in run for run in runs) for phrase in phrases)
+    for phrase in phrases:
+        assert 1 <= len(phrase.split()) <= 8
+        assert any(f" {phrase} " in run for run in runs)
 
 
 def test_a_word_list_can_be_replaced(tmp_path):

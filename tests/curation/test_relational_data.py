@@ -19,21 +19,14 @@ def test_filter_anonymize_train_and_judge_against_an_unreliable_server(flexrel, 
     replies = iter([429, "Yes.", 500, "no", "perhaps", None, *["yes"] * 8])
     with chat_server(lambda request: next(replies)) as server:
         run = flexrel("filter", scenes, *server.flags, "--concurrency=1", "--output", tmp_path)
-    assert "Kept 9 of 10" in run.out and "Skipped 2: unusable reply" in run.err
+    assert "Kept 9 of 10" in run.out
+    assert "Skipped 2: unusable reply" in run.err
 
     replies = itertools.chain(["a dog"], (f'"{{Subject}} in pattern {number}."' for number in range(99)))
     captions = tmp_path / "captions.jsonl"
     with chat_server(lambda request: next(replies)) as server:
-        command = [
-            "anonymize",
-            "--groups",
-            scenes,
-            "--images",
-            tmp_path / "kept.txt",
-            *server.flags,
-            "--output",
-            captions,
-        ]
+        kept = tmp_path / "kept.txt"
+        command = ["anonymize", "--groups", scenes, "--images", kept, *server.flags, "--output", captions]
         assert "Skipped 1: unusable reply (no {Placeholder})" in flexrel(*command).err
         captions.write_bytes(captions.read_bytes()[:-20])  # as a kill leaves it
         flexrel(*command)
@@ -43,9 +36,9 @@ def test_filter_anonymize_train_and_judge_against_an_unreliable_server(flexrel, 
 
     replies = itertools.chain(["nonsense"], itertools.repeat("Score: 8 out of 10"))
     with chat_server(lambda request: next(replies)) as server:
-        data = [
-            f"--config.data.{s}.{k}" for s in ("train.scenes", "eval") for k in ("kind=regions", f"path={captions}")
-        ]
+        data = []
+        for source in ("train.scenes", "eval"):
+            data += [f"--config.data.{source}.kind=regions", f"--config.data.{source}.path={captions}"]
         settings = [
             "tasks=relational_retrieval",
             "retrieval.judge=true",
@@ -55,7 +48,8 @@ def test_filter_anonymize_train_and_judge_against_an_unreliable_server(flexrel, 
         judged = [f"--config.eval.{setting}" for setting in settings]
         run = flexrel("train", *TINY, *data, *judged, "--config.total_steps=5", "--workdir", tmp_path / "run")
     scores = json.loads((tmp_path / "run/eval/results.json").read_text())["relational_retrieval"]
-    assert scores["judge"] == scores["judge_random"] == 8 and "Skipped 1: unusable reply" in run.err
+    assert scores["judge"] == scores["judge_random"] == 8
+    assert "Skipped 1: unusable reply" in run.err
 
 
 def test_our_decoder_writes_anonymous_captions_and_no_file_is_overwritten(flexrel, trained_run, scenes, tmp_path):
@@ -67,12 +61,14 @@ def test_our_decoder_writes_anonymous_captions_and_no_file_is_overwritten(flexre
     assert (tmp_path / "out.jsonl").read_text() == "my notes"
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("reply", ["a dog", "{Subject on {Object}", "{} runs", "{A} {B}", "{A}" + " on" * 64])
 def test_a_caption_with_bad_placeholders_is_refused(reply):
     with pytest.raises(ValueError, match=r"[Pp]laceholder|braces|words"):
         checked_caption(reply)
 
 
+@pytest.mark.quick
 def test_the_classifier_learns_from_examples(tmp_path):
     class MeanColour:
         def embed(self, images):

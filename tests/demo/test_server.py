@@ -50,10 +50,12 @@ def test_twenty_requests_at_once_each_get_their_own_answer(url, model, scenes):
         body = {"image": post("images", path.read_bytes())["image"], "boxes": [box], "length": length}
         return post("caption", json.dumps(body).encode())["captions"][0]
 
-    jobs = [(scenes / f"{i % 5:02d}.png", [i, i, 50 + i, 60], 3 + i % 4) for i in range(20)]
+    paths = [scenes / f"{job % 5:02d}.png" for job in range(20)]
+    boxes = [[job, job, 50 + job, 60] for job in range(20)]
+    lengths = [3 + job % 4 for job in range(20)]
     with ThreadPoolExecutor(20) as pool:
-        answers = list(pool.map(ask, *zip(*jobs, strict=True)))
-    for (path, box, length), answer in zip(jobs, answers, strict=True):
+        answers = list(pool.map(ask, paths, boxes, lengths))
+    for path, box, length, answer in zip(paths, boxes, lengths, answers, strict=True):
         (expected,) = model.caption(path, box, length=length)
         assert (answer["box"], answer["caption"], answer["score"]) == (box, expected.caption, expected.score)
 
@@ -61,7 +63,8 @@ def test_twenty_requests_at_once_each_get_their_own_answer(url, model, scenes):
 def test_limits_and_other_sites_are_refused(app, scenes):
     client = app.test_client()
     image = client.post("/api/images", data=(scenes / "00.png").read_bytes()).json["image"]
-    Image.new("1", (9000, 9000)).save(huge := io.BytesIO(), "PNG")
+    huge = io.BytesIO()
+    Image.new("1", (9000, 9000)).save(huge, "PNG")
     refusals = [
         (client.post("/api/images", data=bytes(server.MAX_UPLOAD_BYTES + 1)), 413),
         (client.post("/api/images", data=huge.getvalue()), 400),
@@ -71,13 +74,17 @@ def test_limits_and_other_sites_are_refused(app, scenes):
         (client.post("/api/caption", json={"image": image}, headers={"Origin": "http://other.invalid"}), 403),
         (client.get("/api/info", headers={"Host": "other.invalid"}), 403),
     ]
-    assert [(reply.status_code, "error" in reply.json) for reply, _ in refusals] == [(s, True) for _, s in refusals]
+    for reply, status in refusals:
+        assert reply.status_code == status
+        assert "error" in reply.json
 
 
 def test_the_page_in_a_browser(url, model, scenes, tmp_path):
-    if not (chromium := shutil.which(os.environ.get("FLEXREL_TEST_BROWSER", "chromium"))):
+    chromium = shutil.which(os.environ.get("FLEXREL_TEST_BROWSER", "chromium"))
+    if not chromium:
         unavailable("chromium is not on the PATH; set FLEXREL_TEST_BROWSER")
-    photo, requested = shutil.copy(scenes / "00.png", tmp_path / f"{MARKUP}.png"), []
+    photo = shutil.copy(scenes / "00.png", tmp_path / f"{MARKUP}.png")
+    requested = []
     expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
@@ -92,9 +99,8 @@ def test_the_page_in_a_browser(url, model, scenes, tmp_path):
         page.mouse.move(frame["x"] + frame["width"] * 3 / 4, frame["y"] + frame["height"] * 3 / 4)
         page.mouse.up()
         page.locator("#length").press("ArrowRight")
-        expect(page.locator("#caption")).to_have_text(
-            model.caption(photo, [24, 24, 72, 72], length=5, exact=True)[0].caption
-        )
+        (expected,) = model.caption(photo, [24, 24, 72, 72], length=5, exact=True)
+        expect(page.locator("#caption")).to_have_text(expected.caption)
         page.locator("#stage").press("ArrowRight")
         assert page.locator("#box").evaluate("box => box.style.left") == "27%"
 

@@ -2,6 +2,27 @@ import json
 
 import numpy as np
 import pytest
+from etils import epath
+
+from flexrel_jax.inference.search_index import SearchIndex
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("top", [1, 5, 30])
+@pytest.mark.parametrize("weight", [0, -0.3, 1])
+def test_search_agrees_with_sorting_every_score(tmp_path, top, weight):
+    rng = np.random.default_rng(0)
+    relational = rng.standard_normal((20, 8), np.float32)
+    appearance = rng.standard_normal((20, 4)).astype(np.float16).astype(np.float32)  # as the index stores it
+    names = [f"{number}.png" for number in range(20)]
+    folder = epath.Path(tmp_path)
+    SearchIndex(folder, "model", create=True).add_part([(name, None) for name in names], relational, appearance)
+
+    matches = SearchIndex(folder, "model").search(relational[3], appearance[3], weight, top, exclude=names[3])
+    scores = (1 - abs(weight)) * relational @ relational[3] + weight * appearance @ appearance[3]
+    expected = [number for number in np.argsort(-scores) if number != 3][:top]
+    assert [match.image for match in matches] == [names[number] for number in expected]
+    np.testing.assert_allclose([match.score for match in matches], scores[expected], atol=1e-5)
 
 
 def test_index_and_search(flexrel, model, trained_run, scenes, tmp_path):
@@ -12,20 +33,21 @@ def test_index_and_search(flexrel, model, trained_run, scenes, tmp_path):
 
     assert "Embedded 12" in flexrel("index", trained_run, scenes, *index).out
     found = search("--image", scenes / "00.png", "--appearance", "-0.3", "--draw", tmp_path / "sheet.png")
-    assert len(found) == 11 and found[0]["image"].endswith("06.png") and (tmp_path / "sheet.png").exists()
+    assert len(found) == 11
+    assert found[0]["image"].endswith("06.png")
+    assert (tmp_path / "sheet.png").exists()
     pair = flexrel("similarity", trained_run, scenes / "00.png", scenes / "06.png", "--appearance=-0.3", "--json")
     assert found[0]["score"] == pytest.approx(json.loads(pair.out)["score"], abs=1e-3)
-    assert {match["image"][-6:] for match in search("--text", "{Object} inside {Container}")[:2]} == {
-        "00.png",
-        "06.png",
-    }
+    best_two = search("--text", "{Object} inside {Container}")[:2]
+    assert {epath.Path(match["image"]).name for match in best_two} == {"00.png", "06.png"}
 
     (scenes / "01.png").write_bytes((scenes / "00.png").read_bytes())
     (scenes / "02.png").unlink()
     (scenes / "bad.png").write_bytes(b"")
     (tmp_path / "index/.partial-0").write_bytes(b"PK")  # as a kill leaves it
     run = flexrel("index", trained_run, scenes, *index, "--prune")
-    assert "Embedded 1 and pruned 1. The index holds 11" in run.out and "Skipped 1: unreadable" in run.err
+    assert "Embedded 1 and pruned 1. The index holds 11" in run.out
+    assert "Skipped 1: unreadable" in run.err
     found = search("--image", scenes / "00.png", "--box=0,0,96,48")
     expected = model.embed([match["image"] for match in found]) @ model.embed(scenes / "00.png", [0, 0, 96, 48])
     np.testing.assert_allclose([match["score"] for match in found], np.sort(expected)[::-1], atol=1e-5)

@@ -10,7 +10,8 @@ def test_tokens_match_transformers(photos):
     import transformers
 
     image = read_upright(str(photos[0]))
-    pixels = torch.tensor(np.float32((resize(image, 224) / 255 - PIXEL_MEAN) / PIXEL_STD)).permute(2, 0, 1)[None]
+    normalised = np.float32((resize(image, 224) / 255 - PIXEL_MEAN) / PIXEL_STD)
+    pixels = torch.tensor(normalised).permute(2, 0, 1)[None]
     with torch.no_grad():
         expected = transformers.AutoModel.from_pretrained(DINOV2)(pixels).last_hidden_state
     np.testing.assert_allclose(Dino(DINOV2).tokens([image]), torch.nn.functional.normalize(expected, dim=-1), atol=1e-4)

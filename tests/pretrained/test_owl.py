@@ -12,7 +12,7 @@ from flexrel_jax.pretrained.owl.conversion import load_owl
 from flexrel_jax.pretrained.owl.detector import Detector
 from flexrel_jax.pretrained.owl.module import PIXEL_MEAN, PIXEL_STD
 
-PHRASES = ["a man", "café's 12", "Red T-shirt."]
+PHRASES = ["a man", "café's 12", "Red T-shirt.", "a cat"]
 
 
 def reference(name, pixels):
@@ -25,14 +25,19 @@ def reference(name, pixels):
         return transformers.AutoModelForZeroShotObjectDetection.from_pretrained(name)(pixel_values=images, **text)
 
 
+def as_corners(predicted_boxes):
+    centres, sides = np.split(predicted_boxes.numpy(), 2, axis=-1)
+    return np.concatenate([centres - sides / 2, centres + sides / 2], axis=-1)
+
+
 @pytest.mark.parametrize("model", ["owlvit", "random owlv2"])
 def test_boxes_and_scores_match_transformers(photos, tiny_owl, model):
     name = DETECTOR if model == "owlvit" else str(tiny_owl)
     owl = load_owl(name, FLOAT32)
     pixels = np.stack([resize(read_upright(str(path)), owl.image_size) for path in photos[:2]])
-    found, expected = jax.jit(owl.module.apply)(variables(owl.weights), pixels), reference(name, pixels)
-    centres, sides = np.split(expected.pred_boxes.numpy(), 2, axis=-1)
-    np.testing.assert_allclose(found.boxes, np.concatenate([centres - sides / 2, centres + sides / 2], -1), atol=1e-3)
+    found = jax.jit(owl.module.apply)(variables(owl.weights), pixels)
+    expected = reference(name, pixels)
+    np.testing.assert_allclose(found.boxes, as_corners(expected.pred_boxes), atol=1e-3)
     scores = jax.nn.sigmoid(found.logits(np.stack([owl.text.embed(PHRASES)] * 2)))
     np.testing.assert_allclose(scores, expected.logits.sigmoid(), atol=1e-3)
     assert scores.max() > 0.05
@@ -43,11 +48,11 @@ def test_boxes_and_scores_match_transformers(photos, tiny_owl, model):
 def test_owlv2_pads_to_a_square_and_proposes_by_objectness(tiny_owl):
     detector = Detector(str(tiny_owl))
     image = detector.prepare(Image.new("RGB", (200, 100), "white"))
-    assert image.pixels[:32].min() == 255 and image.pixels[32:].max() == 0
+    assert image.pixels[:32].min() == 255
+    assert image.pixels[32:].max() == 0
 
     expected = reference(tiny_owl, image.pixels[None])
-    centres, sides = np.split(expected.pred_boxes[0].numpy(), 2, axis=-1)
-    boxes = box_ops.clip(np.concatenate([centres - sides / 2, centres + sides / 2], -1) * [1, 2, 1, 2])
+    boxes = box_ops.clip(as_corners(expected.pred_boxes[0]) * [1, 2, 1, 2])  # the image is the square's upper half
     best = np.where(box_ops.has_area(boxes), expected.objectness_logits[0], -np.inf).argmax()
     proposed = detector.propose(image, 5)
     np.testing.assert_allclose(proposed.boxes[0], boxes[best], atol=1e-3)

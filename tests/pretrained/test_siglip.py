@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from flexrel_jax.input_pipeline.formats.images import decode_image, resize
+from flexrel_jax.input_pipeline.formats.images import read_upright, resize
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.models.config import FLOAT32, EncoderConfig
 from flexrel_jax.models.weights import variables
@@ -41,7 +41,7 @@ def test_transformers_parity(photos, name, variant, size):
     import torch
     import transformers
 
-    images = np.float32([resize(decode_image(path.read_bytes(), "", False), size) for path in photos[:2]]) / 127.5 - 1
+    images = np.float32([resize(read_upright(str(path)), size) for path in photos[:2]]) / 127.5 - 1
     reference = transformers.SiglipVisionModel.from_pretrained(name).requires_grad_(False)
     pixels = torch.tensor(images).permute(0, 3, 1, 2)
     expected = reference(pixels)
@@ -51,13 +51,39 @@ def test_transformers_parity(photos, name, variant, size):
         np.testing.assert_allclose(tokens, expected.last_hidden_state, atol=1e-3, rtol=0)
     else:  # float32 itself cannot hold 1e-3 on every patch feature through 27 layers
         exact = reference.double()(pixels.double()).last_hidden_state.numpy()
-        ours, theirs = (np.abs(np.asarray(own) - exact).max() for own in (tokens, expected.last_hidden_state))
+        ours = np.abs(np.asarray(tokens) - exact).max()
+        theirs = np.abs(np.asarray(expected.last_hidden_state) - exact).max()
         print(f"Largest error against float64: ours {ours:.2g}, transformers' float32 {theirs:.2g}")
         assert ours < 2 * theirs
 
 
-def test_a_weight_that_does_not_fit_is_named(shared, tmp_path):
-    arrays = dict(np.load(shared / "golden/big_vision/scanned.npz"))
+def random_encoder():
+    """Makes the arrays of a scanned big_vision encoder of GOLDEN's size, trained on 4 x 4 patches."""
+    shapes = {"embedding/kernel": (14, 14, 3, 48), "embedding/bias": (48,), "pos_embedding": (1, 16, 48)}
+    block = {
+        "MlpBlock_0/Dense_0/kernel": (48, 72),
+        "MlpBlock_0/Dense_0/bias": (72,),
+        "MlpBlock_0/Dense_1/kernel": (72, 48),
+        "MlpBlock_0/Dense_1/bias": (48,),
+        "MultiHeadDotProductAttention_0/out/kernel": (4, 12, 48),
+        "MultiHeadDotProductAttention_0/out/bias": (48,),
+    }
+    for projection in ("query", "key", "value"):
+        block[f"MultiHeadDotProductAttention_0/{projection}/kernel"] = (48, 4, 12)
+        block[f"MultiHeadDotProductAttention_0/{projection}/bias"] = (4, 12)
+    for part in ("scale", "bias"):
+        shapes[f"Transformer/encoder_norm/{part}"] = (48,)
+        block[f"LayerNorm_0/{part}"] = (48,)
+        block[f"LayerNorm_1/{part}"] = (48,)
+    for name, shape in block.items():
+        shapes[f"Transformer/encoderblock/{name}"] = (GOLDEN.depth, *shape)
+    rng = np.random.default_rng(0)
+    return {f"params/img/{name}": rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+
+
+@pytest.mark.quick
+def test_a_weight_that_does_not_fit_is_named(tmp_path):
+    arrays = random_encoder()
     arrays["params/img/extra"] = arrays.pop("params/img/embedding/bias")
     arrays["params/img/Transformer/encoder_norm/scale"] = np.ones(5)
     np.savez(tmp_path / "bad.npz", **arrays)
@@ -66,8 +92,10 @@ def test_a_weight_that_does_not_fit_is_named(shared, tmp_path):
         load_siglip(str(tmp_path / "bad.npz"), GOLDEN, 56)
 
 
-def test_another_resolution_keeps_each_places_embedding(shared):
-    assert load_siglip(str(shared / "golden/big_vision/scanned.npz"), GOLDEN, 84)[POSITIONS].shape == (36, 48)
+@pytest.mark.quick
+def test_another_resolution_keeps_each_places_embedding(tmp_path):
+    np.savez(tmp_path / "encoder.npz", **random_encoder())
+    assert load_siglip(str(tmp_path / "encoder.npz"), GOLDEN, 84)[POSITIONS].shape == (36, 48)
 
     def centres(grid):
         return (np.stack(np.mgrid[:grid, :grid], axis=-1) + 0.5) / grid

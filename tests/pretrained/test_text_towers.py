@@ -11,8 +11,10 @@ def test_text_embeddings_match_transformers(tmp_path, model):
     import torch
     import transformers
 
-    name, texts = "google/siglip-base-patch16-224", ["Teddy bear", "a man's red t-shirt."]
-    if model != "siglip":
+    texts = ["Teddy bear", "a man's red t-shirt."]
+    if model == "siglip":
+        name = "google/siglip-base-patch16-224"
+    else:
         save_random(tmp_path, "clip")
         name = str(tmp_path)
     ids = transformers.AutoTokenizer.from_pretrained(name)(texts, padding="max_length", max_length=64)["input_ids"]

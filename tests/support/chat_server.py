@@ -10,13 +10,17 @@ HANG = object()
 
 
 def text_of(request):
+    """Gives the text of a request's last message, without any images."""
     content = request["messages"][-1]["content"]
     return content if isinstance(content, str) else content[-1]["text"]
 
 
 @contextlib.contextmanager
 def chat_server(reply):
-    """`reply(request)` gives a text, an HTTP status, raw bytes, None for no content, or HANG. Yields the server."""
+    """Runs the server, and yields it with its `url`, its command-line `flags` and the `requests` that it has had.
+
+    `reply(request)` gives a text, an HTTP status, raw bytes, None for no content, or HANG.
+    """
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
@@ -25,28 +29,31 @@ def chat_server(reply):
                 server.requests.append(request)
                 answer = reply(request)
             if answer is HANG:
-                return time.sleep(1)
-            if isinstance(answer, int):
-                content = {"error": {"message": f"no, {self.headers['Authorization']}"}}
+                time.sleep(1)
+            elif isinstance(answer, bytes):
+                self.respond(200, answer)
+            elif isinstance(answer, int):  # it echoes the key, which the client must not pass on
+                error = {"error": {"message": f"no, {self.headers['Authorization']}"}}
+                self.respond(answer, json.dumps(error).encode())
             else:
-                content = {"choices": [{"message": {"content": answer}}]}
-            body = answer if isinstance(answer, bytes) else json.dumps(content).encode()
-            self.send_response(answer if isinstance(answer, int) else 200)
-            for name, value in {
-                "Content-Type": "application/json",
-                "Content-Length": len(body),
-                "retry-after-ms": 1,
-            }.items():
-                self.send_header(name, value)
+                completion = {"choices": [{"message": {"content": answer}}]}
+                self.respond(200, json.dumps(completion).encode())
+
+        def respond(self, status, body):
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", len(body))
+            self.send_header("retry-after-ms", 1)
             self.end_headers()
-            return self.wfile.write(body)
+            self.wfile.write(body)
 
         def log_message(self, *arguments):
             pass
 
     lock = threading.Lock()
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}/v1"
+        server.requests = []
+        server.url = f"http://127.0.0.1:{server.server_port}/v1"
         server.flags = ["--endpoint", server.url, "--llm=mock"]
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server

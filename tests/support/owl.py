@@ -6,7 +6,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 
 def save_tokenizer(folder):
-    """CLIP's files, with one merge. Returns the vocabulary's size."""
+    """Writes CLIP's tokenizer files, with one merge, and returns the vocabulary's size."""
     letters = sorted(ByteLevel.alphabet())
     pieces = [*letters, *(f"{letter}</w>" for letter in letters), "re", "<|startoftext|>", "<|endoftext|>"]
     (folder / "vocab.json").write_text(json.dumps({piece: number for number, piece in enumerate(pieces)}))
@@ -15,7 +15,7 @@ def save_tokenizer(folder):
 
 
 def save_random(folder, kind):
-    """`kind` is "owlv2" or "clip"."""
+    """Saves a tiny model with seeded random weights, and returns it. `kind` is "owlv2" or "clip"."""
     import torch
     import transformers
 
@@ -26,9 +26,11 @@ def save_random(folder, kind):
     vision = tower | {"image_size": 64, "patch_size": 16}
     config = transformers.AutoConfig.for_model(kind, text_config=text, vision_config=vision, projection_dim=32)
     torch.manual_seed(0)
-    model = (transformers.Owlv2ForObjectDetection if kind == "owlv2" else transformers.CLIPModel)(config).eval()
+    model_class = transformers.Owlv2ForObjectDetection if kind == "owlv2" else transformers.CLIPModel
+    model = model_class(config).eval()
     with torch.no_grad():
         for name, weight in model.named_parameters():
-            weight.normal_(1 if "norm" in name and name.endswith("weight") else 0, 0.15)
+            is_norm_scale = "norm" in name and name.endswith("weight")
+            weight.normal_(mean=1 if is_norm_scale else 0, std=0.15)
     model.save_pretrained(folder)
     return model
