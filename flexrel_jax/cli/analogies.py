@@ -25,12 +25,16 @@ def run(args: argparse.Namespace) -> None:
     from flexrel_jax.input_pipeline.support.files import as_path
     from flexrel_jax.input_pipeline.support.skips import SkipReport
 
-    manifest, output, skips = as_path(args.manifest), as_path(args.output), SkipReport()
+    manifest = as_path(args.manifest)
+    output = as_path(args.output)
+    skips = SkipReport()
     rows = analogies.read_manifest(manifest, skips)
     measures = analogies.measures(flexrel_jax.load(args.model), args.siglip, args.dinov2, args.lpips)
-    table = [
-        [name, own["pairs"], own["copies"], *("{mean:.3f} ± {deviation:.3f}".format(**own[key]) for key in measures)]
-        for name, own in analogies.run_benchmark(rows, manifest.parent, measures, output, skips).items()
-    ]
+    summaries = analogies.run_benchmark(rows, manifest.parent, measures, output, skips)
+
+    table = []
+    for generator, summary in summaries.items():
+        cells = ["{mean:.3f} ± {deviation:.3f}".format(**summary[name]) for name in measures]
+        table.append([generator, summary["pairs"], summary["copies"], *cells])
     print(tabulate(table, ["generator", "pairs", "copies", *measures]))
     print(f"\nresults.json, pairs.csv and similarity_space.png are in {output}")

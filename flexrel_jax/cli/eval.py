@@ -39,27 +39,37 @@ def _evaluate(config: "Config", args: argparse.Namespace) -> None:
     from flexrel_jax.storage.workdir import Workdir
 
     saved = read_model(args.model, args.step) if args.model else Workdir(args.workdir).read_model(args.step)
-    evaluator = Evaluator(config, as_path(args.output) if args.output else Workdir(args.workdir).evaluation)
+    output = as_path(args.output) if args.output else Workdir(args.workdir).evaluation
+    evaluator = Evaluator(config, output)
     evaluator(saved)
     if processes.is_lead():
         print_outcome(evaluator)
 
 
 def print_outcome(evaluator: "Evaluator") -> None:
+    """Prints the latest evaluation's scores and sample captions, and where its files are."""
+    for name in evaluator.details["tasks"]:
+        _print_task(evaluator, name)
+    if evaluator.sample_captions:
+        print("\nOne held-out box, by the number of words asked for:", *evaluator.sample_captions, sep="\n  ")
+        print(f"\nPicture: {evaluator.output / 'samples.png'}")
+    print(f"Results: {evaluator.output / 'results.json'}")
+    print(f"Report:  {evaluator.output / 'report.html'}")
+
+
+def _print_task(evaluator: "Evaluator", name: str) -> None:
     from tabulate import tabulate
 
     from flexrel_jax.pretrained.hashed_words import STAND_IN
 
     details = evaluator.details
-    for name, task in details["tasks"].items():
+    task = details["tasks"][name]
+    supervised = ", supervised" if details["supervised"] else ""
+    print(f"\n{name} ({details['split']}, {task['images']:,} images{supervised})")
+    if task["table"]:
+        print(tabulate(task["table"], headers="firstrow"))
+    else:
         scores = "  ".join(f"{metric} {score['value']:.3f}" for metric, score in task["scores"].items())
-        print(f"\n{name} ({details['split']}, {task['images']:,} images{', supervised' * details['supervised']})")
-        print(
-            tabulate(task["table"], headers="firstrow") if task["table"] else f"  {scores or '(no answers to score)'}"
-        )
-        if "caption_similarity" in task["scores"] and evaluator.config.relational.text_model == STAND_IN:
-            print("  (caption_similarity is by hashed words, a stand-in for MiniLM)")
-    if evaluator.sample_captions:
-        print("\nOne held-out box, by the number of words asked for:", *evaluator.sample_captions, sep="\n  ")
-        print(f"\nPicture: {evaluator.output / 'samples.png'}")
-    print(f"Results: {evaluator.output / 'results.json'}\nReport:  {evaluator.output / 'report.html'}")
+        print(f"  {scores or '(no answers to score)'}")
+    if name == "relational_retrieval" and evaluator.config.relational.text_model == STAND_IN:
+        print("  (caption_similarity is by hashed words, a stand-in for MiniLM)")

@@ -3,6 +3,7 @@
 import argparse
 import json
 
+# For each kind of score: the help of its ground truth, and of its predictions.
 _KINDS = {
     "densecap": (
         "COCO's layout with a caption on each box, or a Visual Genome folder",
@@ -17,27 +18,32 @@ _KINDS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(dest="kind", required=True)
     for kind, (truth, predictions) in _KINDS.items():
-        own = kinds.add_parser(kind, help=predictions)
-        own.add_argument("--ground-truth", required=True, metavar="FILE", help=truth)
-        own.add_argument("--predictions", required=True, metavar="FILE", help=predictions)
+        command = kinds.add_parser(kind, help=predictions)
+        command.add_argument("--ground-truth", required=True, metavar="FILE", help=truth)
+        command.add_argument("--predictions", required=True, metavar="FILE", help=predictions)
         if kind == "densecap":
-            own.add_argument("--frame", choices=("pixels", "grit"), default="pixels", help="grit: a long side of 720")
-            own.add_argument("--split", default="test", help="for a Visual Genome folder: test, val, train or all")
+            command.add_argument(
+                "--frame", choices=("pixels", "grit"), default="pixels", help="grit: a long side of 720"
+            )
+            command.add_argument("--split", default="test", help="for a Visual Genome folder: test, val, train or all")
         if kind == "vqa":
-            own.add_argument("--stem", action="store_true", help="compare stems (automatic for OK-VQA's official file)")
+            command.add_argument(
+                "--stem", action="store_true", help="compare stems (automatic for OK-VQA's official file)"
+            )
 
 
 def run(args: argparse.Namespace) -> None:
     from flexrel_jax.evaluation.scoring import score_files
     from flexrel_jax.input_pipeline.support.files import as_path
 
-    files = as_path(args.ground_truth), as_path(args.predictions)
+    truth = as_path(args.ground_truth)
+    predictions = as_path(args.predictions)
     if args.kind == "densecap":
-        scores = score_files.score_densecap(*files, args.frame, args.split)
+        scores = score_files.score_densecap(truth, predictions, args.frame, args.split)
     elif args.kind == "vqa":
-        scores = score_files.score_answers(*files, args.stem)
+        scores = score_files.score_answers(truth, predictions, args.stem)
     elif args.kind == "votes":
-        scores = score_files.score_votes(*files)
+        scores = score_files.score_votes(truth, predictions)
     else:
-        scores = score_files.score_captions(*files)
+        scores = score_files.score_captions(truth, predictions)
     print(json.dumps(scores, indent=2))

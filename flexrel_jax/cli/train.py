@@ -10,6 +10,8 @@ from flexrel_jax.cli import config_flags
 from flexrel_jax.cli.eval import print_outcome
 
 if TYPE_CHECKING:
+    from etils import epath
+
     from flexrel_jax.config.schema import Config
 
 TERMINATED = 143  # as a shell reports SIGTERM, so that schedulers do not take the run for finished
@@ -41,18 +43,27 @@ def _train(config: "Config", args: argparse.Namespace) -> int:
 
     workdir = Workdir(args.workdir)
     trainer = Trainer(config, workdir)
-    evaluator = Evaluator(config, workdir.evaluation) if config.eval.tasks else None
-    if not trainer.run(evaluator, args.profile):
+    has_tasks = config.eval.tasks or config.eval.extra_tasks
+    evaluator = Evaluator(config, workdir.evaluation) if has_tasks else None
+    finished = trainer.run(evaluator, args.profile)
+    if not finished:
         print(f"Saved step {trainer.step} on SIGTERM. Run the same command to resume.", file=sys.stderr)
         return TERMINATED
     if evaluator and processes.is_lead():
         print_outcome(evaluator)
-        folder = shlex.quote(args.workdir)
-        print("\nTry next" + ("" if shutil.which("flexrel") else f", after `source {sys.prefix}/bin/activate`") + ":")
-        if (image := workdir.evaluation / "example.png").exists():
-            print(f"  flexrel caption {folder} {shlex.quote(str(image))} --length 1,4,8")
-        print(f"  flexrel serve {folder}")
-        print(f"  tensorboard --logdir {folder}")
-        if config.data.eval.kind == "scenes":
-            print("  flexrel train --config coco_small:data_dir=/path/to/coco --workdir runs/coco")
+        _print_next_steps(config, args.workdir, example_image=workdir.evaluation / "example.png")
     return 0
+
+
+def _print_next_steps(config: "Config", workdir: str, example_image: "epath.Path") -> None:
+    folder = shlex.quote(workdir)
+    if shutil.which("flexrel"):
+        print("\nTry next:")
+    else:
+        print(f"\nTry next, after `source {sys.prefix}/bin/activate`:")
+    if example_image.exists():
+        print(f"  flexrel caption {folder} {shlex.quote(str(example_image))} --length 1,4,8")
+    print(f"  flexrel serve {folder}")
+    print(f"  tensorboard --logdir {folder}")
+    if config.data.eval.kind == "scenes":
+        print("  flexrel train --config coco_small:data_dir=/path/to/coco --workdir runs/coco")

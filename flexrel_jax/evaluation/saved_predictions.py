@@ -1,4 +1,4 @@
-"""A task's predictions on disk, so that a killed evaluation carries on and a finished one is only scored again."""
+"""Keeps a task's predictions, so that a killed evaluation carries on and a finished one is only scored again."""
 
 import hashlib
 import json
@@ -14,19 +14,36 @@ FORMAT_VERSION = 1
 _SECONDS_BETWEEN_WRITES = 10
 
 
-class SavedPredictions:
-    """The folder's name is a hash of the model, the annotations and the settings; an entry has its image's hash."""
+class PredictionStore:
+    """Holds one task's predictions in memory, each under its image's key."""
+
+    def __init__(self) -> None:
+        self.by_image: dict[str, Prediction | None] = {}
+
+    def add(self, predictions: dict[str, Prediction | None]) -> None:
+        self.by_image |= predictions
+
+    def flush(self) -> None:
+        """Writes what is not yet on disk. A store that lives only in memory has nothing to write."""
+
+
+class SavedPredictions(PredictionStore):
+    """Also keeps the predictions on disk, and starts from those of earlier runs.
+
+    The folder's name has a hash of `made_from`: the model, the annotations and the task's settings.
+    """
 
     def __init__(self, root: epath.Path, task: str, made_from: object) -> None:
-        key = hashlib.sha256(repr((FORMAT_VERSION, made_from)).encode()).hexdigest()[:16]
-        self._folder = root / f"{task}-{key}"
-        files = (read_versioned_json(path, FORMAT_VERSION) for path in self._folder.glob("part-*.json"))
-        self.by_image: dict[str, Prediction | None] = {k: v for file in files for k, v in file["predictions"].items()}
+        super().__init__()
+        digest = hashlib.sha256(repr((FORMAT_VERSION, made_from)).encode()).hexdigest()
+        self._folder = root / f"{task}-{digest[:16]}"
+        for path in self._folder.glob("part-*.json"):
+            self.by_image |= read_versioned_json(path, FORMAT_VERSION)["predictions"]
         self._unwritten: dict[str, Prediction | None] = {}
         self._written_at = time.monotonic()
 
     def add(self, predictions: dict[str, Prediction | None]) -> None:
-        self.by_image |= predictions
+        super().add(predictions)
         self._unwritten |= predictions
         if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
             self.flush()
@@ -35,4 +52,5 @@ class SavedPredictions:
         if self._unwritten:
             content = json.dumps({"format_version": FORMAT_VERSION, "predictions": self._unwritten})
             write_atomically(self._folder / f"part-{uuid.uuid4().hex}.json", content.encode())
-        self._unwritten, self._written_at = {}, time.monotonic()
+        self._unwritten = {}
+        self._written_at = time.monotonic()

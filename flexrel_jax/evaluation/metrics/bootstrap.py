@@ -9,8 +9,13 @@ from numpy.typing import ArrayLike
 
 Weights = Float[np.ndarray, " images"]  # how many times each image counts
 
+RESAMPLES = 200
+_RESAMPLES_OF_A_MEAN = 1000  # a mean is cheap
+
 
 class Estimate(NamedTuple):
+    """A score with the ends of its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -20,7 +25,7 @@ Estimates = dict[str, Estimate]
 
 
 def resamples(images: int, count: int) -> Iterator[Weights]:
-    """The data itself, then `count` resamples."""
+    """Yields the image weights of the data itself, and then those of `count` resamples."""
     yield np.ones(images)
     rng = np.random.default_rng(0)
     for _ in range(count):
@@ -28,21 +33,35 @@ def resamples(images: int, count: int) -> Iterator[Weights]:
 
 
 def estimate(values: ArrayLike) -> Estimate:
-    """From a statistic of each of `resamples`. One that is undefined in a resample is left out of the interval."""
+    """Makes an estimate from a statistic's value in each of `resamples`. A NaN is left out of the interval."""
     array = np.asarray(values, float)
-    return Estimate(float(array[0]), *map(float, np.nanpercentile(array, (2.5, 97.5))))
+    low, high = np.nanpercentile(array, (2.5, 97.5))
+    return Estimate(float(array[0]), float(low), float(high))
 
 
-def bootstrap(statistic: Callable[[Weights], Mapping[str, float]], images: int, count: int = 200) -> Estimates:
+def bootstrap(statistic: Callable[[Weights], Mapping[str, float]], images: int, count: int = RESAMPLES) -> Estimates:
+    """Estimates each metric that `statistic` gives, except those that are undefined on the data itself."""
     with np.errstate(invalid="ignore", divide="ignore"):
         samples = [statistic(weights) for weights in resamples(images, count)]
-    defined = [name for name, value in samples[0].items() if np.isfinite(value)]
-    return {name: estimate([sample[name] for sample in samples]) for name in defined}
+    estimates = {}
+    for name, value in samples[0].items():
+        if np.isfinite(value):
+            estimates[name] = estimate([sample[name] for sample in samples])
+    return estimates
 
 
 def mean_estimates(sums: Mapping[str, ArrayLike], counts: ArrayLike | None = None) -> Estimates:
-    """Means over items, from each image's sum and its number of items: one, unless given. NaN leaves an image out."""
-    table = np.array(list(sums.values()), float)
-    items = np.isfinite(table) * (1.0 if counts is None else np.asarray(counts))
+    """Estimates means over items, such as boxes or questions, that are grouped by image.
+
+    Args:
+        sums: For each metric, the sum over each image's items. NaN leaves an image out of that metric.
+        counts: The number of items in each image. None means one.
+    """
+    table = np.array(list(sums.values()), float)  # metrics by images
+    items = np.where(np.isfinite(table), 1.0 if counts is None else np.asarray(counts, float), 0.0)
     table = np.nan_to_num(table)
-    return bootstrap(lambda w: dict(zip(sums, table @ w / (items @ w), strict=True)), table.shape[1], 1000)
+
+    def means(weights: Weights) -> dict[str, float]:
+        return dict(zip(sums, (table @ weights) / (items @ weights), strict=True))
+
+    return bootstrap(means, table.shape[1], _RESAMPLES_OF_A_MEAN)

@@ -1,51 +1,71 @@
 """METEOR, CIDEr and BLEU-4 of a set of captions, as COCO's caption evaluation computes them."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
-from flexrel_jax.evaluation.metrics import java_tools
-from flexrel_jax.evaluation.metrics.bootstrap import Estimates, estimate, resamples
-
-_RESAMPLES = 200
-
-
-def _bleu_counts(pair: java_tools.Pair) -> list[int]:
-    from pycocoevalcap.bleu import bleu_scorer
-
-    counts = bleu_scorer.cook_test(pair[0], bleu_scorer.cook_refs(pair[1]), "closest")
-    return [*counts["correct"], *counts["guess"], counts["testlen"], counts["reflen"]]
-
-
-def _bleu4(counts: Float[np.ndarray, "corpora 10"]) -> Float[np.ndarray, " corpora"]:
-    precisions = (counts[:, :4] + 1e-15) / (counts[:, 4:8] + 1e-9)
-    brevity = np.exp(np.minimum(0, 1 - (counts[:, 9] + 1e-9) / (counts[:, 8] + 1e-15)))
-    return precisions.prod(axis=1) ** 0.25 * brevity
+from flexrel_jax.evaluation.metrics.bootstrap import RESAMPLES, Estimates, estimate, resamples
+from flexrel_jax.evaluation.metrics.meteor import Pair, shared_meteor, summable
+from flexrel_jax.evaluation.metrics.ptb_tokenizer import ptb_tokenize
 
 
 def caption_metrics(
     candidates: Sequence[str], references: Sequence[Sequence[str]], images: Sequence[int]
 ) -> tuple[Estimates, Float[np.ndarray, " captions"]]:
-    """The scores, and each caption's own METEOR. `images` numbers each caption's image, from 0."""
-    meteor = java_tools.meteor()
+    """Gives the three scores, and each caption's METEOR. `images` numbers each caption's image, from 0."""
+    meteor = shared_meteor()
+    pairs = _tokenized_pairs(candidates, references)
+    statistics = meteor.statistics(pairs)
+    image_weights = np.array(list(resamples(max(images) + 1, RESAMPLES)))
+
+    def sum_in_each_resample(by_caption: ArrayLike) -> np.ndarray:
+        values = np.asarray(by_caption)
+        by_image = np.zeros((max(images) + 1, *values.shape[1:]))
+        np.add.at(by_image, np.asarray(images), values)
+        return image_weights @ by_image
+
+    scores = {
+        "meteor": meteor.scores(sum_in_each_resample(summable(statistics))),
+        "cider": sum_in_each_resample(_cider(pairs)) / sum_in_each_resample(np.ones(len(pairs))),
+        "bleu4": _bleu4(sum_in_each_resample([_bleu_counts(pair) for pair in pairs])),
+    }
+    return {name: estimate(values) for name, values in scores.items()}, meteor.scores(statistics)
+
+
+def _tokenized_pairs(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> list[Pair]:
+    texts = [*candidates, *itertools.chain.from_iterable(references)]
+    tokenized = dict(zip(texts, ptb_tokenize(texts), strict=True))
+    pairs = []
+    for candidate, its_references in zip(candidates, references, strict=True):
+        pairs.append(Pair(tokenized[candidate], tuple(tokenized[text] for text in its_references)))
+    return pairs
+
+
+def _cider(pairs: Sequence[Pair]) -> Float[np.ndarray, " pairs"]:
     from pycocoevalcap.cider.cider import Cider
 
-    words = iter(java_tools.ptb_tokenize([*candidates, *(text for own in references for text in own)]))
-    candidates = [next(words) for _ in candidates]
-    pairs = [(text, tuple(next(words) for _ in own)) for text, own in zip(candidates, references, strict=True)]
-    statistics = meteor.statistics(pairs)
-    if not any(any(own) for _, own in pairs):
-        cider = np.zeros(len(pairs))
-    else:
-        by_number = dict(enumerate(list(own) for _, own in pairs)), dict(enumerate([text] for text in candidates))
-        cider = Cider().compute_score(*by_number)[1]
+    if not any(any(pair.references) for pair in pairs):  # the library fails if no reference has a word
+        return np.zeros(len(pairs))
+    references = {number: list(pair.references) for number, pair in enumerate(pairs)}
+    candidates = {number: [pair.candidate] for number, pair in enumerate(pairs)}
+    _, by_pair = Cider().compute_score(references, candidates)
+    return by_pair
 
-    columns = np.column_stack(
-        [np.ones(len(pairs)), cider, list(map(_bleu_counts, pairs)), java_tools.summable(statistics)]
-    )
-    by_image = np.zeros((max(images) + 1, columns.shape[1]))
-    np.add.at(by_image, np.asarray(images), columns)
-    sums = np.array([weights @ by_image for weights in resamples(len(by_image), _RESAMPLES)])
-    scores = {"meteor": meteor.scores(sums[:, 12:]), "cider": sums[:, 1] / sums[:, 0], "bleu4": _bleu4(sums[:, 2:12])}
-    return {name: estimate(values) for name, values in scores.items()}, meteor.scores(statistics)
+
+def _bleu_counts(pair: Pair) -> list[int]:
+    """Gives the ten counts whose sums over a corpus `_bleu4` takes."""
+    from pycocoevalcap.bleu import bleu_scorer
+
+    counts = bleu_scorer.cook_test(pair.candidate, bleu_scorer.cook_refs(pair.references), "closest")
+    return [*counts["correct"], *counts["guess"], counts["testlen"], counts["reflen"]]
+
+
+def _bleu4(counts: Float[np.ndarray, "corpora 10"]) -> Float[np.ndarray, " corpora"]:
+    matched_ngrams, written_ngrams, lengths = np.split(counts, [4, 8], axis=1)
+    written_length, reference_length = lengths.T
+    precisions = (matched_ngrams + 1e-15) / (written_ngrams + 1e-9)
+    brevity_penalty = np.exp(np.minimum(0, 1 - (reference_length + 1e-9) / (written_length + 1e-15)))
+    return precisions.prod(axis=1) ** 0.25 * brevity_penalty

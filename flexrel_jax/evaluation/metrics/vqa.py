@@ -7,10 +7,8 @@ from collections.abc import Sequence
 import snowballstemmer
 
 _PUNCTUATION = ';/[]"{}()=+\\_-><@`,?!'
-_NUMBERS = {"none": "0"} | {
-    word: str(digit)
-    for digit, word in enumerate(re.split(" ", "zero one two three four five six seven eight nine ten"))
-}
+_NUMBER_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_NUMBERS = {"none": "0"} | {word: str(number) for number, word in enumerate(_NUMBER_WORDS)}
 _ARTICLES = ("a", "an", "the")
 # The stems that take each ending. "im", "its", "shes" and the like are not restored by the reference.
 _ENDINGS = {
@@ -25,30 +23,57 @@ _ENDINGS = {
     "'all": "y",
     "'twas": "",
 }
-_CONTRACTIONS = {
-    stem + ending.replace("'", ""): stem + ending for ending, stems in _ENDINGS.items() for stem in stems.split(" ")
-}
+
+
+def _list_contractions() -> dict[str, str]:
+    """Maps each contraction without its apostrophe to the proper spelling, such as "dont" to "don't"."""
+    contractions = {}
+    for ending, words in _ENDINGS.items():
+        for word in words.split(" "):
+            contractions[word + ending.replace("'", "")] = word + ending
+    return contractions
+
+
+_CONTRACTIONS = _list_contractions()
+
+
+def _without_punctuation(text: str) -> str:
+    """Deletes or spaces out punctuation by the official rules, which keep decimal points and join "1,000"."""
+    has_digit_groups = re.search(r"\d,\d", text)
+    result = text
+    for mark in _PUNCTUATION:
+        touches_a_space = f"{mark} " in text or f" {mark}" in text
+        result = result.replace(mark, "" if has_digit_groups or touches_a_space else " ")
+    return re.sub(r"\.(?!\d)", "", result)
 
 
 def _normalise(text: str) -> str:
-    joins_digits, spaced = re.search(r"\d,\d", text), text
-    for mark in _PUNCTUATION:
-        spaced = spaced.replace(mark, "" if joins_digits or f"{mark} " in text or f" {mark}" in text else " ")
-    words = (_NUMBERS.get(word, word) for word in re.sub(r"\.(?!\d)", "", spaced).lower().split())
+    words = [_NUMBERS.get(word, word) for word in _without_punctuation(text).lower().split()]
     return " ".join(_CONTRACTIONS.get(word, word) for word in words if word not in _ARTICLES)
 
 
+def _on_one_line(text: str) -> str:
+    return re.sub(r"[\n\t]", " ", text).strip()
+
+
 def vqa_accuracy(prediction: str, answers: Sequence[str]) -> float:
-    """The mean, leaving out each answer in turn, of min(1, matches / 3)."""
-    prediction, *answers = (re.sub(r"[\n\t]", " ", text).strip() for text in (prediction, *answers))
-    if len(set(answers)) > 1:
-        prediction, *answers = map(_normalise, (prediction, *answers))
+    """Scores an answer against people's: the mean, leaving out each person in turn, of min(1, matches / 3)."""
+    prediction = _on_one_line(prediction)
+    answers = [_on_one_line(answer) for answer in answers]
+    if len(set(answers)) > 1:  # the official code normalises only where people disagree
+        prediction = _normalise(prediction)
+        answers = [_normalise(answer) for answer in answers]
+
     matches = answers.count(prediction)
-    return sum(min(1, (matches - (answer == prediction)) / 3) for answer in answers) / len(answers)
+    accuracies = []
+    for left_out in answers:
+        other_matches = matches - 1 if left_out == prediction else matches
+        accuracies.append(min(1, other_matches / 3))
+    return sum(accuracies) / len(answers)
 
 
 @functools.lru_cache(100_000)
 def stem(text: str) -> str:
-    """Porter's stem of each word, repeated until it holds, so that a stemmed text and its original meet."""
+    """Reduces each word to Porter's stem, repeated until it holds, so that a stemmed text and its original meet."""
     stemmed = " ".join(snowballstemmer.stemmer("porter").stemWords(text.lower().split()))
     return text if stemmed == text else stem(stemmed)

@@ -13,10 +13,11 @@ from flexrel_jax.input_pipeline.sources.questions import Question
 def question_scores(
     questions: Sequence[Question], answers: Mapping[str, str], exact_match: bool, always_stem: bool = False
 ) -> Float[np.ndarray, " questions"]:
-    """A question with no answer scores 0."""
+    """Scores each question's answer, given by question id. A question with no answer scores 0."""
 
     def score(question: Question) -> float:
-        if (answer := answers.get(question.question_id)) is None:
+        answer = answers.get(question.question_id)
+        if answer is None:
             return 0.0
         if exact_match:
             return float(answer == question.answers[0])
@@ -28,5 +29,8 @@ def question_scores(
 
 
 def mean_by_image(questions: Sequence[Question], scores: Mapping[str, Float[np.ndarray, " questions"]]) -> Estimates:
-    images = np.unique([question.image_id or question.question_id for question in questions], return_inverse=True)[1]
-    return mean_estimates({name: np.bincount(images, own) for name, own in scores.items()}, np.bincount(images))
+    """Estimates each metric's mean over questions, with the questions of one image resampled together."""
+    image_ids = [question.image_id or question.question_id for question in questions]
+    _, images = np.unique(image_ids, return_inverse=True)
+    sums = {name: np.bincount(images, by_question) for name, by_question in scores.items()}
+    return mean_estimates(sums, counts=np.bincount(images))

@@ -1,8 +1,8 @@
 """relsim's preference study: a blinded page of our result against a baseline's, and the tally of its votes."""
 
 import hashlib
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -16,7 +16,16 @@ from flexrel_jax.input_pipeline.support.files import read_json_as, read_versione
 from flexrel_jax.pictures.pages import data_url, render
 
 FORMAT_VERSION = 1
-_TRIALS, _IMAGE_SIDE = 100, 360
+_TRIALS = 100
+_IMAGE_SIDE = 360
+
+
+class Trial(NamedTuple):
+    """Three images, by their positions in the source."""
+
+    query: int
+    ours: int
+    baseline: int
 
 
 class _Votes(TypedDict):
@@ -24,42 +33,65 @@ class _Votes(TypedDict):
     votes: dict[int, Literal["A", "B", "same"]]
 
 
-def study_files(source: Source, trials: Sequence[Sequence[int]], baseline: str) -> dict[str, Any]:
-    """A trial is the positions of a query, our result and the baseline's. Only the key says which side is ours."""
-    differing = [trial for trial in trials if trial[1] != trial[2]]
-    digest = hashlib.sha256(repr((source.fingerprint, differing)).encode()).hexdigest()
-    rng, study = np.random.default_rng(int(digest[16:], 16)), digest[:12]
-    chosen = [differing[i] for i in rng.permutation(len(differing))[:_TRIALS]]
-    sides = rng.permutation(["AB"[i % 2] for i in range(len(chosen))]).tolist()
-    shown = [
-        [
-            data_url(open_image(source[i]), _IMAGE_SIDE)
-            for i in (query, *((ours, theirs) if side == "A" else (theirs, ours)))
-        ]
-        for (query, ours, theirs), side in zip(chosen, sides, strict=True)
-    ]
-    key = {"study": study, "baseline": baseline, "ours": sides, "same_result": len(trials) - len(differing)}
-    return {
-        "preference_study.html": render(epath.Path(__file__).with_suffix(".html"), study=study, trials=shown),
-        f"preference_key_{study}.json": {"format_version": FORMAT_VERSION, **key},
+def study_files(source: Source, trials: Sequence[Trial], baseline: str) -> dict[str, Any]:
+    """Makes the study's page and its key, by file name. Only the key says which side is ours."""
+    differing = [trial for trial in trials if trial.ours != trial.baseline]
+    content = (source.fingerprint, [list(trial) for trial in differing])
+    digest = hashlib.sha256(repr(content).encode()).hexdigest()
+    study = digest[:12]
+    rng = np.random.default_rng(int(digest[16:], 16))  # from digits that the page does not show
+    chosen = [differing[index] for index in rng.permutation(len(differing))[:_TRIALS]]
+    our_sides = rng.permutation(["AB"[index % 2] for index in range(len(chosen))]).tolist()
+
+    pictures = [_pictures(source, trial, side) for trial, side in zip(chosen, our_sides, strict=True)]
+    page = render(epath.Path(__file__).with_suffix(".html"), study=study, trials=pictures)
+    key = {
+        "format_version": FORMAT_VERSION,
+        "study": study,
+        "baseline": baseline,
+        "ours": our_sides,
+        "same_result": len(trials) - len(differing),
     }
+    return {"preference_study.html": page, f"preference_key_{study}.json": key}
+
+
+def _pictures(source: Source, trial: Trial, our_side: str) -> list[str]:
+    """Gives a trial's query, then side A, then side B."""
+    results = (trial.ours, trial.baseline) if our_side == "A" else (trial.baseline, trial.ours)
+    return [data_url(open_image(source[position]), _IMAGE_SIDE) for position in (trial.query, *results)]
 
 
 def tally(key_path: epath.Path, votes: epath.Path) -> tuple[Estimates, dict[str, Any]]:
-    """`votes` is one voter's file, or a folder of them. The interval resamples trials."""
+    """Gives the share of votes for each side, and the numbers of voters and votes.
+
+    `votes` is one voter's file, or a folder of them. The interval resamples trials.
+    """
     key = read_versioned_json(key_path, FORMAT_VERSION)
     if "ours" not in key:
         raise InputError(f"{key_path}: is not the key of a preference study.")
     paths = sorted(set(votes.glob("*.json")) - {key_path}) if votes.is_dir() else [votes]
+
     counts = {name: np.zeros(len(key["ours"])) for name in ("prefer_ours", "prefer_baseline", "no_preference")}
     for path in paths:
-        own = read_json_as(path, _Votes, "the layout that the study's page saves")
-        if own["study"] != key["study"] or not own["votes"].keys() <= set(range(len(key["ours"]))):
-            raise InputError(f"{path}: holds votes of another study ({own['study']}, not {key['study']}).")
-        for trial, vote in own["votes"].items():
-            side = "prefer_ours" if vote == key["ours"][trial] else "prefer_baseline"
-            counts["no_preference" if vote == "same" else side][trial] += 1
-    if not (total := np.sum(list(counts.values()), axis=0)).any():
+        for trial, vote in _read_votes(path, key).items():
+            counts[_meaning(vote, our_side=key["ours"][trial])][trial] += 1
+    votes_by_trial = np.sum(list(counts.values()), axis=0)
+    voted = votes_by_trial > 0
+    if not voted.any():
         raise InputError(f"{votes}: holds no votes.")
-    estimates = mean_estimates({name: own[total > 0] for name, own in counts.items()}, total[total > 0])
-    return estimates, {"baseline": key["baseline"], "voters": len(paths), "votes": int(total.sum())}
+    estimates = mean_estimates({name: by_trial[voted] for name, by_trial in counts.items()}, votes_by_trial[voted])
+    return estimates, {"baseline": key["baseline"], "voters": len(paths), "votes": int(votes_by_trial.sum())}
+
+
+def _read_votes(path: epath.Path, key: dict[str, Any]) -> Mapping[int, str]:
+    voter = read_json_as(path, _Votes, "the layout that the study's page saves")
+    knows_every_trial = all(0 <= trial < len(key["ours"]) for trial in voter["votes"])
+    if voter["study"] != key["study"] or not knows_every_trial:
+        raise InputError(f"{path}: holds votes of another study ({voter['study']}, not {key['study']}).")
+    return voter["votes"]
+
+
+def _meaning(vote: str, our_side: str) -> str:
+    if vote == "same":
+        return "no_preference"
+    return "prefer_ours" if vote == our_side else "prefer_baseline"

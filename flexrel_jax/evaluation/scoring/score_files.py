@@ -2,7 +2,7 @@
 
 import collections
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -10,10 +10,11 @@ from etils import epath
 from flexrel_jax.evaluation.metrics import densecap
 from flexrel_jax.evaluation.metrics.bootstrap import Estimates
 from flexrel_jax.evaluation.metrics.captions import caption_metrics
-from flexrel_jax.evaluation.metrics.java_tools import sentence_meteor
-from flexrel_jax.evaluation.scoring import prediction_files, preference_study
+from flexrel_jax.evaluation.metrics.meteor import sentence_meteor
+from flexrel_jax.evaluation.scoring import box_frames, prediction_files, preference_study
 from flexrel_jax.evaluation.scoring.answer_scores import mean_by_image, question_scores
-from flexrel_jax.evaluation.scoring.prediction_files import NOTHING, Placed, Size, require_known
+from flexrel_jax.evaluation.scoring.box_frames import Placed, Size
+from flexrel_jax.evaluation.scoring.prediction_files import NOTHING, require_known
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.sources import vg_files
 from flexrel_jax.input_pipeline.sources.coco_file import read_coco_captions, read_coco_file
@@ -24,60 +25,99 @@ from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 logger = logging.getLogger(__name__)
 
-_Regions = dict[str, list[vg_files.Region]]
+
+class _DenseTruth(NamedTuple):
+    """Ground truth for dense captioning, by image id."""
+
+    regions: dict[str, list[vg_files.Region]]
+    sizes: dict[str, Size]
 
 
 def as_json(estimates: Estimates, **more: Any) -> dict[str, Any]:
+    """Lays scores out as `flexrel score` prints them: the values, their intervals, and then anything more."""
     values = {name: estimate.value for name, estimate in estimates.items()}
-    return values | {"intervals": {name: [e.low, e.high] for name, e in estimates.items()}, **more}
+    intervals = {name: [estimate.low, estimate.high] for name, estimate in estimates.items()}
+    return {**values, "intervals": intervals, **more}
 
 
-def _dense_truth(path: epath.Path, split: str, skips: SkipReport) -> tuple[_Regions, dict[str, Size]]:
+def _read_dense_truth(path: epath.Path, split: str, skips: SkipReport) -> _DenseTruth:
+    if path.is_dir():
+        return _read_visual_genome(path, split, skips)
+    if path.name == vg_files.ANNOTATIONS["regions"].file:
+        return _read_visual_genome(path.parent, split, skips)
+    return _read_coco_layout(path)
+
+
+def _read_visual_genome(folder: epath.Path, split: str, skips: SkipReport) -> _DenseTruth:
     annotation = vg_files.ANNOTATIONS["regions"]
-    if path.is_dir() or path.name == annotation.file:
-        folder = path if path.is_dir() else path.parent
-        wanted, listed = vg_files.split_ids(folder, split), vg_files.entries(folder / "image_data.json")
-        sizes = {str(image_id): (entry["width"], entry["height"]) for image_id, entry in listed}
-        found = vg_files.read_regions(folder / annotation.file, annotation, wanted, skips)
-        return {str(image_id): own for image_id, own in found}, sizes
+    wanted = vg_files.split_ids(folder, split)
+    images = vg_files.entries(folder / "image_data.json")
+    sizes = {str(image_id): (image["width"], image["height"]) for image_id, image in images}
+    by_image = vg_files.read_regions(folder / annotation.file, annotation, wanted, skips)
+    return _DenseTruth({str(image_id): regions for image_id, regions in by_image}, sizes)
+
+
+def _read_coco_layout(path: epath.Path) -> _DenseTruth:
     file = read_coco_file(path, ("bbox", "caption"))
-    regions: _Regions = {str(image["id"]): [] for image in file.images}
+    truth = _DenseTruth(regions={}, sizes={})
+    for image in file.images:
+        truth.regions[str(image["id"])] = []
+        truth.sizes[str(image["id"])] = (image["width"], image["height"])
     for entry in file.annotations:
-        regions.setdefault(str(entry["image_id"]), []).append((entry["bbox"], entry["caption"] or ""))
-    return regions, {str(image["id"]): (image["width"], image["height"]) for image in file.images}
+        truth.regions.setdefault(str(entry["image_id"]), []).append((entry["bbox"], entry["caption"] or ""))
+    return truth
+
+
+def _merge(image_id: str, regions: list[vg_files.Region], skips: SkipReport) -> densecap.Groups:
+    boxes = box_ops.from_xywh([box for box, _ in regions])
+    return densecap.merge(image_id, boxes, [text for _, text in regions], skips)
 
 
 def score_densecap(
     truth_path: epath.Path, path: epath.Path, frame: str, split: str, text_scores: densecap.TextScores = sentence_meteor
 ) -> dict[str, Any]:
-    detections, skips = prediction_files.read_detections(path), SkipReport()
-    regions, sizes = _dense_truth(truth_path, split, skips)
-    require_known(path, "image", detections, regions)
-    truth, found, placed = [], [], []
-    for image_id, own in progress(regions.items(), "Merging", "images"):
-        groups = densecap.merge(image_id, box_ops.from_xywh([box for box, _ in own]), [text for _, text in own], skips)
-        predicted = detections.get(image_id, NOTHING)
-        if image_id in sizes:
-            predicted = predicted._replace(boxes=prediction_files.to_pixels(predicted.boxes, sizes[image_id], frame))
-            placed.append(Placed(predicted.boxes, groups.boxes, sizes[image_id]))
+    """Scores captioned boxes by dense-captioning mAP. An image with no prediction counts as all missed."""
+    skips = SkipReport()
+    predicted = prediction_files.read_detections(path)
+    truth = _read_dense_truth(truth_path, split, skips)
+    require_known(path, "image", predicted, truth.regions)
+
+    merged = []
+    found = []
+    placed = []
+    for image_id, regions in progress(truth.regions.items(), "Merging", "images"):
+        groups = _merge(image_id, regions, skips)
+        detections = predicted.get(image_id, NOTHING)
+        if image_id in truth.sizes:
+            size = truth.sizes[image_id]
+            detections = detections._replace(boxes=box_frames.to_pixels(detections.boxes, size, frame))
+            placed.append(Placed(detections.boxes, groups.boxes, size))
         elif frame != "pixels":
             raise InputError(f"{truth_path}: gives no size for image {image_id}, which --frame needs.")
-        truth.append(groups)
-        found.append(predicted)
+        merged.append(groups)
+        found.append(detections)
     skips.log()
-    if not (count := sum(len(groups.boxes) for groups in truth)):
-        raise InputError(
-            f"{truth_path}: has no usable region{f' in the {split} split' if truth_path.is_dir() else ''}."
-        )
-    prediction_files.warn_of_wrong_frame(placed)
-    scores = densecap.dense_captioning_metrics(truth, found, text_scores)
-    counts = {"images": len(truth), "images_with_predictions": len(detections), "merged_groups": count}
-    return as_json(scores.estimates, **counts, by_threshold=scores.by_threshold, skipped=dict(skips.counts))
+
+    group_count = sum(len(groups.boxes) for groups in merged)
+    if not group_count:
+        where = f" in the {split} split" if truth_path.is_dir() else ""
+        raise InputError(f"{truth_path}: has no usable region{where}.")
+    box_frames.warn_of_wrong_frame(placed)
+    scores = densecap.dense_captioning_metrics(merged, found, text_scores)
+    return as_json(
+        scores.estimates,
+        images=len(merged),
+        images_with_predictions=len(predicted),
+        merged_groups=group_count,
+        by_threshold=scores.by_threshold,
+        skipped=dict(skips.counts),
+    )
 
 
 def score_captions(truth_path: epath.Path, path: epath.Path) -> dict[str, Any]:
-    """As in COCO's evaluation, only the images that have a prediction are scored."""
-    captions, references = prediction_files.read_captions(path), collections.defaultdict(list)
+    """Scores one caption an image. As in COCO's evaluation, only the images that have a prediction count."""
+    captions = prediction_files.read_captions(path)
+    references = collections.defaultdict(list)
     for image_id, text in read_coco_captions(truth_path):
         references[image_id].append(text)
     require_known(path, "image", captions, references)
@@ -85,24 +125,32 @@ def score_captions(truth_path: epath.Path, path: epath.Path) -> dict[str, Any]:
         raise InputError(f"{path}: holds no predictions.")
     if len(captions) < len(references):
         logger.warning("Scoring the %d images that have a prediction, of %d.", len(captions), len(references))
-    numbers = np.arange(len(captions)).tolist()
-    estimates, _ = caption_metrics(list(captions.values()), [references[image] for image in captions], numbers)
+
+    their_references = [references[image_id] for image_id in captions]
+    estimates, _ = caption_metrics(list(captions.values()), their_references, range(len(captions)))
     return as_json(estimates, images=len(captions))
 
 
 def score_answers(truth_path: epath.Path, path: epath.Path, stem: bool) -> dict[str, Any]:
-    answers, (questions, exact_match) = prediction_files.read_answers(path), read_answers(truth_path)
-    require_known(path, "question", answers, {question.question_id for question in questions})
-    if not (known := [question for question in questions if question.answers]):
+    """Scores answers by their benchmark's metric. A question with no prediction counts as wrong."""
+    answers = prediction_files.read_answers(path)
+    all_questions, exact_match = read_answers(truth_path)
+    require_known(path, "question", answers, {question.question_id for question in all_questions})
+    questions = [question for question in all_questions if question.answers]
+    if not questions:
         raise InputError(f"{truth_path}: holds no answers.")
-    if unanswered := sum(question.question_id not in answers for question in known):
-        logger.warning("%d of %d questions have no prediction, and count as wrong.", unanswered, len(known))
-    scores, kinds = question_scores(known, answers, exact_match, stem), np.array([q.kind for q in known])
-    by_kind = {kind: scores[kinds == kind].mean() for kind in sorted(set(kinds.tolist()) - {""})}
-    estimates = mean_by_image(known, {"accuracy": scores})
-    return as_json(estimates, questions=len(known), unanswered=unanswered, by_answer_type=by_kind)
+    unanswered = sum(question.question_id not in answers for question in questions)
+    if unanswered:
+        logger.warning("%d of %d questions have no prediction, and count as wrong.", unanswered, len(questions))
+
+    scores = question_scores(questions, answers, exact_match, stem)
+    kinds = np.array([question.kind for question in questions])
+    by_kind = {kind: scores[kinds == kind].mean() for kind in np.unique(kinds).tolist() if kind}
+    estimates = mean_by_image(questions, {"accuracy": scores})
+    return as_json(estimates, questions=len(questions), unanswered=unanswered, by_answer_type=by_kind)
 
 
 def score_votes(key_path: epath.Path, path: epath.Path) -> dict[str, Any]:
+    """Tallies the votes of a preference study."""
     estimates, counts = preference_study.tally(key_path, path)
     return as_json(estimates, **counts)

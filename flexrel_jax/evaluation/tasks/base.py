@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from matplotlib.figure import Figure
 
 from flexrel_jax.config.schema import Config
 from flexrel_jax.evaluation.metrics.bootstrap import Estimates
 from flexrel_jax.evaluation.subject import Subject
+from flexrel_jax.input_pipeline.boxes import WHOLE_IMAGE
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.sources.base import Source
 from flexrel_jax.input_pipeline.support.skips import SkipReport
@@ -38,6 +39,8 @@ class Example(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
+    """All that a task reports."""
+
     estimates: Estimates
     examples: Sequence[Example] = ()
     figures: dict[str, Figure] = dataclasses.field(default_factory=dict)
@@ -45,46 +48,64 @@ class Scores:
     table: Sequence[Sequence[str]] = ()  # the estimates as rows of systems, under a header row
 
 
-class Task(abc.ABC):
-    protocol: str
+class EvaluationTask(abc.ABC):
+    """A task as the evaluator runs it. This is internal: users write a `flexrel_jax.Task`."""
+
+    protocol: str  # how the scores are made, in a sentence or two for the report
     published: dict[str, str] = {}  # by metric, the papers' figures with their setting
     slow: ClassVar[bool] = False  # limited to eval.slow_task_images
-    needs_scene: ClassVar[bool] = True
+    needs_scene: ClassVar[bool] = True  # if not, `predict` must not use its scene
+    saves_predictions: ClassVar[bool] = True  # safe only if `settings` covers all that they depend on
 
     def __init__(self, config: Config, source: Source, skips: SkipReport) -> None:
-        self.config, self.source, self.skips = config, source, skips
+        self.config = config
+        self.source = source
+        self.skips = skips
         self.set_up()
 
     def set_up(self) -> None:  # noqa: B027
         """Checks that the task can run, before any long work."""
 
     def settings(self) -> object:
-        """All that `predict` depends on besides the model and the data. Saved predictions are kept under it."""
+        """Gives all that `predict` depends on besides the model and the data. Saved predictions are kept under it."""
         return None
 
     @abc.abstractmethod
     def predict(self, subject: Subject, scene: Scene, records: Sequence[Record]) -> Sequence[Prediction | None]:
-        """One entry a record; None where the task has nothing to ask of it."""
+        """Makes one prediction for each record, or None where the task has nothing to ask of it."""
 
     @abc.abstractmethod
-    def score(self, subject: Subject, predictions: Sequence[Prediction]) -> Scores: ...
+    def score(self, subject: Subject, predictions: Sequence[Prediction]) -> Scores:
+        """Scores the predictions of all images. Only the lead host calls this."""
 
     def require(self, style: Style, what: str) -> None:
+        """Leaves the task out unless the data has texts of this style, which `what` names for the message."""
         if style not in self.source.styles:
             raise NotApplicable(f"the data has no {what}")
 
 
 def image_rng(record: Record) -> np.random.Generator:
-    """The same choices for an image, whatever batch or host it falls to."""
+    """Gives a generator that makes the same choices for an image, whatever batch or host it falls to."""
     return np.random.default_rng(zlib.crc32(record.image_id.encode(errors="replace")))
 
 
 def object_boxes(record: Record) -> Float[np.ndarray, "boxes 4"]:
-    """The labelled boxes, or all of them if the image has no labels."""
+    """Gives the distinct labelled boxes, or all of them if the image has no labels."""
     labelled = record.of_style(Style.LABEL).boxes
     return np.unique(labelled if len(labelled) else record.boxes, axis=0)
 
 
 def json_id(image_id: str) -> int | str:
-    """COCO's tools expect numbers."""
-    return int(image_id) if image_id.isdecimal() and str(int(image_id)) == image_id else image_id
+    """Gives an id for a results file: as a number where that loses nothing, since COCO's tools expect numbers."""
+    if image_id.isdecimal() and str(int(image_id)) == image_id:
+        return int(image_id)
+    return image_id
+
+
+def image_numbers(counts: Sequence[int]) -> Int[np.ndarray, " items"]:
+    """Numbers each item by its image, given how many items each image has: [2, 1] gives [0, 0, 1]."""
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def whole_image_boxes(records: Sequence[Record]) -> list[Float[np.ndarray, "1 4"]]:
+    return [np.array([WHOLE_IMAGE]) for _ in records]

@@ -6,7 +6,14 @@ import numpy as np
 
 from flexrel_jax.evaluation.metrics.bootstrap import mean_estimates
 from flexrel_jax.evaluation.subject import Subject
-from flexrel_jax.evaluation.tasks.base import Example, Prediction, Scores, Task, image_rng, object_boxes
+from flexrel_jax.evaluation.tasks.base import (
+    EvaluationTask,
+    Example,
+    Prediction,
+    Scores,
+    image_rng,
+    object_boxes,
+)
 from flexrel_jax.inference.prompts import Prompt
 from flexrel_jax.input_pipeline.records import Record
 from flexrel_jax.input_pipeline.tokenizer import count_words
@@ -17,23 +24,33 @@ LENGTHS = range(1, 9)
 _PAPER = (0.99, 0.96, 0.95, 0.96, 0.94, 0.97, 0.95, 0.95)
 
 
-class LengthCompliance(Task):
+class LengthCompliance(EvaluationTask):
+    """Counts the words of one box's captions at each length."""
+
     protocol = "One random object an image, captioned at lengths 1 to 8 by greedy decoding with no forced stop."
     published = {f"exact_{length}": f"FlexCap, COCO: {share}" for length, share in zip(LENGTHS, _PAPER, strict=True)}
 
     def predict(self, subject: Subject, scene: Scene, records: Sequence[Record]) -> list[Prediction | None]:
         boxes = [image_rng(record).permutation(object_boxes(record))[:1] for record in records]
         captions = subject.predictor.generate(scene, boxes, [Prompt(length) for length in LENGTHS])
-        return [
-            {"box": box[0].tolist(), "captions": [caption.text for caption in image[0]]} if image else None
-            for box, image in zip(boxes, captions, strict=True)
-        ]
+
+        predictions: list[Prediction | None] = []
+        for image_boxes, image_captions in zip(boxes, captions, strict=True):
+            if len(image_boxes):
+                texts = [caption.text for caption in image_captions[0]]
+                predictions.append({"box": image_boxes[0].tolist(), "captions": texts})
+            else:
+                predictions.append(None)
+        return predictions
 
     def score(self, subject: Subject, predictions: Sequence[Prediction]) -> Scores:
-        exact = np.array([[count_words(text) for text in p["captions"]] for p in predictions]) == np.array(LENGTHS)
-        by_length = {f"exact_{length}": own for length, own in zip(LENGTHS, exact.T, strict=True)}
-        examples = [
-            Example(p["index"], own.mean(), [Marked(p["box"], [f"{k}: {t}" for k, t in enumerate(p["captions"], 1)])])
-            for p, own in zip(predictions, exact, strict=True)
-        ]
-        return Scores(mean_estimates({"exact": exact.mean(axis=1), **by_length}), examples)
+        words = np.array([list(map(count_words, prediction["captions"])) for prediction in predictions])
+        exact = words == np.array(LENGTHS)
+        by_image = exact.mean(axis=1)
+        by_length = {f"exact_{length}": column for length, column in zip(LENGTHS, exact.T, strict=True)}
+        return Scores(mean_estimates({"exact": by_image, **by_length}), list(map(_example, predictions, by_image)))
+
+
+def _example(prediction: Prediction, quality: float) -> Example:
+    lines = [f"{length}: {text}" for length, text in zip(LENGTHS, prediction["captions"], strict=True)]
+    return Example(prediction["index"], quality, [Marked(prediction["box"], lines)])

@@ -1,0 +1,29 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from flexrel_jax.evaluation.metrics.captions import caption_metrics
+from flexrel_jax.evaluation.metrics.meteor import Pair, sentence_meteor
+from flexrel_jax.evaluation.metrics.ptb_tokenizer import ptb_tokenize
+from flexrel_jax.input_pipeline.support.errors import InputError
+
+pytestmark = pytest.mark.usefixtures("java")
+
+
+def test_sentence_meteor_matches_the_jar(golden):
+    pairs = golden("densecap/meteor_pairs.json")
+    found = sentence_meteor([Pair(pair["candidate"], tuple(pair["references"])) for pair in pairs])
+    np.testing.assert_allclose(found, [pair["meteor"] for pair in pairs], atol=1e-9)
+
+
+def test_odd_text_leaves_later_captions_in_step():
+    odd = ["a\ndog\r\u2028", "a ||| dog", "café", "<b a", "href>x</b>", "", "|||", "\ud800\0"]
+    _, meteors = caption_metrics([*odd, "a red car"], [[text] for text in [*odd, "a red car"]], range(9))
+    assert meteors[[0, 1, 2, 8]].tolist() == [1, 1, 1, 1] and meteors[5] == 0
+
+
+def test_without_java_the_message_says_how_to_get_it(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    with pytest.raises(InputError, match="needs Java"):
+        ptb_tokenize(["dog"])
