@@ -14,6 +14,8 @@ logger = logging.getLogger(__name__)
 # Each is `module:name` in this folder. They are imported on use, since the TFDS reader brings TensorFlow with it.
 READERS = {
     "coco": "coco:read_coco",
+    "coco_phrases": "coco_phrases:read_coco_phrases",
+    "flickr": "flickr:FlickrEntities",
     "gqa": "questions:QuestionSource",
     "grit": "coco:read_grit",
     "groups": "relsim:read_groups",
@@ -28,6 +30,7 @@ READERS = {
     "vg": "vg:VisualGenome",
     "vizwiz": "questions:QuestionSource",
     "vqav2": "questions:QuestionSource",
+    "yolo": "yolo:read_yolo",
 }
 
 
