@@ -5,7 +5,7 @@ import io
 import json
 import time
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -29,9 +29,9 @@ Stamp = list[float]  # a file's size and time of change
 class ImageEmbedder(Protocol):
     """What the index needs of a model: two kinds of unit vector for each image."""
 
-    def embed(self, images: list[Image.Image], /) -> Float[np.ndarray, "images size"]: ...
+    def embed(self, images: list[Image.Image], /) -> Iterable[Float[np.ndarray, " size"]]: ...
 
-    def embed_appearance(self, images: list[Image.Image], /) -> Float[np.ndarray, "images features"]: ...
+    def embed_appearance(self, images: list[Image.Image], /) -> Iterable[Float[np.ndarray, " features"]]: ...
 
 
 class Match(NamedTuple):
