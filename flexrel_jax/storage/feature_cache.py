@@ -9,7 +9,7 @@ import io
 import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import humanize
 import jax
@@ -91,7 +91,7 @@ class FeatureCache:
 
         @jax.jit
         def encode_batch(params: Weights, pixels: jax.Array) -> jax.Array:
-            return encoder.apply({"params": params}, scale_pixels(pixels))
+            return cast(jax.Array, encoder.apply({"params": params}, scale_pixels(pixels)))
 
         def encode(images: Sequence[np.ndarray]) -> np.ndarray:
             # A short last batch is padded, so that one program serves them all.

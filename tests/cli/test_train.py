@@ -61,7 +61,7 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(installed)
     assert [path.name for path in installed.iterdir() if path.suffix != ".dist-info"] == ["flexrel_jax"]
-    assert python_files(installed / "flexrel_jax/input_pipeline") == python_files(ROOT / "input_pipeline")
+    assert python_files(installed / "flexrel_jax/input_pipeline") == python_files(ROOT / "flexrel_jax/input_pipeline")
 
     project = tmp_path / "project"
     project.mkdir()

@@ -12,14 +12,14 @@ OF_THE_RUN = {"data.train.scenes.options.size": "1", "extra_losses.spread.path":
 
 
 @pytest.fixture(scope="module")
-def saved():
+def workdir(tmp_path_factory):
     _, saved = random_model()
-    return saved
-
-
-@pytest.fixture(scope="module")
-def workdir(saved, tmp_path_factory):
     return write_run(tmp_path_factory.mktemp("run"), quickstart(saved), saved)
+
+
+@pytest.fixture
+def saved(workdir):
+    return workdir.read_model()
 
 
 def quickstart(saved, overrides=None):
