@@ -21,9 +21,9 @@ class _Weights(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    images: Float[Array, "batch size"]
-    texts: Float[Array, "batch text"]
-    text_ids: Int[Array, " batch"]
+    images: Float[np.ndarray | Array, "batch size"]
+    texts: Float[np.ndarray | Array, "batch text"]
+    text_ids: Int[np.ndarray | Array, " batch"]
 
 
 def _loss(weights: _Weights, batch: _Batch) -> Float[Array, ""]:
