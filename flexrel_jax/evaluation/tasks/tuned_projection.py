@@ -21,9 +21,9 @@ class _Weights(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    images: Float[np.ndarray | Array, "batch size"]
-    texts: Float[np.ndarray | Array, "batch text"]
-    text_ids: Int[np.ndarray | Array, " batch"]
+    images: Float[Array, "batch size"]
+    texts: Float[Array, "batch text"]
+    text_ids: Int[Array, " batch"]
 
 
 def _loss(weights: _Weights, batch: _Batch) -> Float[Array, ""]:
@@ -49,5 +49,6 @@ def tune_projection(
     state = optimizer.init(weights)
     for _ in range(_STEPS):
         rows = rng.choice(len(images), min(_BATCH_SIZE, len(images)), replace=False)
-        weights, state = step(weights, state, _Batch(images[rows], texts[rows], text_ids[rows]))
+        batch = _Batch(jnp.asarray(images[rows]), jnp.asarray(texts[rows]), jnp.asarray(text_ids[rows]))
+        weights, state = step(weights, state, batch)
     return np.asarray(weights.projection)
