@@ -1,39 +1,37 @@
 """The Python API: `flexrel_jax.load(MODEL)` and what it returns."""
 
-import dataclasses
 import functools
-import hashlib
-import itertools
 import logging
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypedDict, Unpack, overload
 
-import cachetools
+import flax.linen as nn
 import jax
 import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
-from jaxtyping import Float
-from PIL import Image
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
 
-from flexrel_jax.defaults import ATTRIBUTE_PREFIXES, DESCRIBE_LENGTHS, DETECTOR
+from flexrel_jax.defaults import DESCRIBE_LENGTHS, DETECTOR
 from flexrel_jax.distributed import mesh as meshes
 from flexrel_jax.distributed.environment import avoid_cloud_look_ups
+from flexrel_jax.inference import differentiable
 from flexrel_jax.inference.captions import Caption
+from flexrel_jax.inference.describing import distinct_descriptions, propose_boxes
 from flexrel_jax.inference.inputs import ImageLike, as_boxes, as_image, is_many
-from flexrel_jax.inference.predictor import Predictor
-from flexrel_jax.inference.prompts import Prompt, Sampling
+from flexrel_jax.inference.predictor import Boxes, Predictor
+from flexrel_jax.inference.prompts import Generation, Sampling, caption_prompts, next_power_of_two
+from flexrel_jax.inference.scene_cache import SceneCache
 from flexrel_jax.input_pipeline import boxes as box_ops
-from flexrel_jax.input_pipeline.formats.images import resize
 from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
 from flexrel_jax.input_pipeline.support.files import cache_root
 from flexrel_jax.input_pipeline.support.streams import in_batches
-from flexrel_jax.input_pipeline.tokenizer import canonical, count_words
 from flexrel_jax.models.config import FLOAT32, ComputeConfig
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pretrained.owl.detector import Detector
 from flexrel_jax.pretrained.text_embedder import TextEmbedder
 from flexrel_jax.pretrained.text_models import load_text_embedder
@@ -42,19 +40,35 @@ from flexrel_jax.storage.saved_models import SavedModel
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
-Images = ImageLike | Sequence[ImageLike]
+ImageList = list[Any] | tuple[Any, ...]
+Lengths = int | Sequence[int]
+Texts = str | Sequence[str]
+ArrayPerImage = np.ndarray | list[np.ndarray]  # a list only if the images' results differ in shape
+_Predict = Callable[[Scene, Boxes], Sequence[Any]]
 
-_SCENES_KEPT = 24
-_SAME_OBJECT_IOU = 0.2  # for two boxes with the same longest caption
-_MIN_SHARE_OF_BEST_PROPOSAL = 0.15
+
+class _CaptionOptions(TypedDict, total=False):
+    length: Lengths | None
+    prefix: Texts
+    attribute: Texts
+    exact: bool
+    style: str
+    top_p: float | None
+    seed: int
 
 
-@dataclasses.dataclass(frozen=True)
-class _Batch:
-    scene: Scene
-    pixel_boxes: list[Float[np.ndarray, "boxes 4"]]
-    boxes: list[Float[np.ndarray, "boxes 4"]]
+class _DescribeOptions(TypedDict, total=False):
+    max_boxes: int
+    length: Lengths
+    detector: str
+
+
+class _Answer(NamedTuple):
+    """The result for one image."""
+
+    by_box: Any
+    pixel_boxes: Float[np.ndarray, "boxes 4"]
+    single_box: bool  # whether the caller gave one box, and not a list of them
 
 
 def load(model: str | os.PathLike[str]) -> "Model":
@@ -67,16 +81,6 @@ def load(model: str | os.PathLike[str]) -> "Model":
     return Model(read_model(os.fspath(model)))
 
 
-def _style(name: str) -> Style:
-    if name.upper() not in Style.__members__:
-        raise unknown_name("style", name, [style.name.lower() for style in Style])
-    return Style[name.upper()]
-
-
-def _listed(value: Any) -> list[Any]:
-    return [value] if value is None or np.isscalar(value) else list(value)
-
-
 class Model:
     """A trained model. Get one from `flexrel_jax.load`. Threads may share it.
 
@@ -86,111 +90,161 @@ class Model:
     """
 
     def __init__(self, saved: SavedModel) -> None:
-        self._saved, self._predictor = saved, Predictor(saved, ComputeConfig())
-        self._scenes: cachetools.LRUCache[bytes, Scene] = cachetools.LRUCache(
-            _SCENES_KEPT, lambda s: 1 + len(s.features) // 4
-        )
-        self._detectors, self._lock = functools.lru_cache(1)(Detector), threading.RLock()
+        self._saved = saved
+        self._predictor = Predictor(saved, ComputeConfig())
+        self._scenes = SceneCache(self._predictor)
+        self._detectors = functools.lru_cache(1)(Detector)
+        self._lock = threading.RLock()
         self._warned = False
 
     @property
     def fingerprint(self) -> str:
-        """The same for a checkpoint and its export, and different for any other model."""
+        """A short hash that is the same for a checkpoint and its export, and different for any other model."""
         return self._saved.fingerprint
 
+    @property
+    def module(self) -> nn.Module:
+        """The Flax module. `module.bind({"params": model.params})` gives one whose methods can be called."""
+        return self._predictor.model
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The module's parameters, as nested dicts of JAX arrays. Changing the dicts does not change this model."""
+        return jax.tree.map(lambda array: array, self._predictor.variables["params"])
+
+    @overload
+    def caption(self, images: ImageLike, boxes: Any = None, **options: Unpack[_CaptionOptions]) -> list[Caption]: ...
+    @overload
+    def caption(
+        self, images: ImageList, boxes: Any = None, **options: Unpack[_CaptionOptions]
+    ) -> list[list[Caption]]: ...
     def caption(
         self,
-        images: Images,
+        images: ImageLike | ImageList,
         boxes: Any = None,
         *,
-        length: int | Sequence[int] | None = None,
-        prefix: str | Sequence[str] = "",
-        attribute: str | Sequence[str] = (),
+        length: Lengths | None = None,
+        prefix: Texts = "",
+        attribute: Texts = (),
         exact: bool = False,
         style: str = "caption",
         top_p: float | None = None,
         seed: int = 0,
-    ) -> Any:
-        """A list of `Caption`: for each box, each prefix at each length.
+    ) -> list[Caption] | list[list[Caption]]:
+        """Captions each box with each prefix at each length.
 
-        A length counts words, the prefix's too; None lets the model choose. `exact` makes it hold by construction.
-        An `attribute` (colour, material, action, use, text) is a prefix from the paper, followed by one word unless
-        a length is given. `style` is "caption", "label" or "anonymous". `top_p` samples in place of greedy decoding.
+        Args:
+            images: One image, or a list of them.
+            boxes: The parts of the image to caption.
+            length: The number of words, the prefix's included. None lets the model choose.
+            prefix: How the caption starts.
+            attribute: The name of one of the paper's prefixes, such as "colour" or "material". It is followed by one
+                word, unless a length is given.
+            exact: Whether to forbid any other number of words.
+            style: "caption", "label" or "anonymous".
+            top_p: Samples from this much of the probability. None takes the likeliest token.
+            seed: Decides the samples.
         """
-        attributes = [name.replace("color", "colour") for name in _listed(attribute)]
-        for name in set(attributes) - ATTRIBUTE_PREFIXES.keys():
-            raise unknown_name("attribute", name, ATTRIBUTE_PREFIXES)
         lengths = _listed(length) or [None]
-        if not all(own is None or isinstance(own, int | np.integer) for own in lengths):
+        if not all(words is None or isinstance(words, int | np.integer) for words in lengths):
             raise InputError(f"A length is a whole number of words, not {length!r}.")
-        prefixes = [text for text in _listed(prefix) if text] or ([] if attributes else [""])
-        prompts = [Prompt(own, text) for text in prefixes for own in lengths]
-        for text, own in itertools.product([ATTRIBUTE_PREFIXES[name] for name in attributes], lengths):
-            prompts.append(Prompt(count_words(canonical(text)) + 1 if own is None else own, text))
-        padded = prompts + prompts[:1] * ((1 << (len(prompts) - 1).bit_length()) - len(prompts))  # fewer shapes
-        settings = _style(style), None if top_p is None else Sampling(top_p, seed=seed), exact or bool(attributes)
+        attributes = _listed(attribute)
+        prompts = caption_prompts(lengths, [text for text in _listed(prefix) if text], attributes)
+        padding = prompts[:1] * (next_power_of_two(len(prompts)) - len(prompts))  # so that fewer shapes compile
+        generate = functools.partial(
+            self._predictor.generate,
+            prompts=prompts + padding,
+            style=_style(style),
+            sampling=None if top_p is None else Sampling(top_p, seed=seed),
+            exact=exact or bool(attributes),
+        )
 
-        def run(batch: _Batch) -> Iterator[list[Caption]]:
-            written = self._predictor.generate(batch.scene, batch.boxes, padded, *settings)
-            for own, image in zip(batch.pixel_boxes, written, strict=True):
-                yield [
-                    Caption(tuple(box), c.length, c.text, math.exp(c.log_prob / max(c.tokens, 1)))
-                    for box, captions in zip(own.tolist(), image, strict=True)
-                    for c in captions[: len(prompts)]
-                ]
+        by_image = []
+        for answer in self._run(generate, images, boxes):
+            captions = []
+            for box, generations in zip(answer.pixel_boxes.tolist(), answer.by_box, strict=True):
+                captions += [_caption(box, generation) for generation in generations[: len(prompts)]]
+            by_image.append(captions)
+        return by_image if is_many(images) else by_image[0]
 
-        return self._map(run, images, boxes, lambda result: result)
+    @overload
+    def describe(self, images: ImageLike, **options: Unpack[_DescribeOptions]) -> list[Caption]: ...
+    @overload
+    def describe(self, images: ImageList, **options: Unpack[_DescribeOptions]) -> list[list[Caption]]: ...
+    def describe(
+        self,
+        images: Any,
+        *,
+        max_boxes: int = 8,
+        length: Lengths = DESCRIBE_LENGTHS,
+        detector: str = DETECTOR,
+    ) -> list[Caption] | list[list[Caption]]:
+        """Finds boxes with OWL-ViT and captions each at each length, leaving out duplicates."""
+        if max_boxes < 1:
+            raise InputError(f"max_boxes must be 1 or more, not {max_boxes}.")
+        lengths = sorted(_listed(length))
 
-    def score(self, images: Images, texts: str | Sequence[str], boxes: Any = None, *, style: str = "caption") -> Any:
+        def describe_one(given: ImageLike) -> list[Caption]:
+            image = as_image(given)
+            with self._lock:
+                boxes = propose_boxes(self._detectors(detector), image, 2 * max_boxes)
+            by_box = list(in_batches(self.caption(image, boxes, length=lengths), len(lengths)))
+            return distinct_descriptions(by_box, max_boxes)
+
+        return list(map(describe_one, images)) if is_many(images) else describe_one(images)
+
+    @overload
+    def score(self, images: ImageLike, texts: Texts, boxes: Any = None, *, style: str = ...) -> np.ndarray: ...
+    @overload
+    def score(self, images: ImageList, texts: Texts, boxes: Any = None, *, style: str = ...) -> ArrayPerImage: ...
+    def score(
+        self, images: ImageLike | ImageList, texts: Texts, boxes: Any = None, *, style: str = "caption"
+    ) -> ArrayPerImage:
         """Each text's log-likelihood, which compares across lengths: an array `[texts]`, or `[boxes, texts]`."""
-        if not (listed := _listed(texts)):
+        listed = _listed(texts)
+        if not listed:
             raise InputError("There is no text to score.")
 
-        def run(batch: _Batch) -> list[np.ndarray]:
-            scores = self._predictor.log_likelihood(batch.scene, batch.boxes, listed, _style(style))
-            return [own[:, 0] for own in scores] if isinstance(texts, str) else scores
+        def score(scene: Scene, boxes: Boxes) -> list[np.ndarray]:
+            by_image = self._predictor.log_likelihood(scene, boxes, listed, _style(style))
+            return [scores[:, 0] for scores in by_image] if isinstance(texts, str) else by_image
 
-        return self._map_to_arrays(run, images, boxes)
+        return self._run_to_arrays(score, images, boxes)
 
-    def embed(self, images: Images, boxes: Any = None) -> Any:
+    @overload
+    def embed(self, images: ImageLike, boxes: Any = None) -> np.ndarray: ...
+    @overload
+    def embed(self, images: ImageList, boxes: Any = None) -> ArrayPerImage: ...
+    def embed(self, images: ImageLike | ImageList, boxes: Any = None) -> ArrayPerImage:
         """Relational embeddings of unit length: `[384]`, or `[boxes, 384]`. A dot product is a similarity."""
         self._warn_if_untrained()
-        return self._map_to_arrays(lambda batch: self._predictor.embed(batch.scene, batch.boxes), images, boxes)
+        return self._run_to_arrays(self._predictor.embed, images, boxes)
 
-    def embed_appearance(self, images: Images, boxes: Any = None) -> Any:
+    @overload
+    def embed_appearance(self, images: ImageLike, boxes: Any = None) -> np.ndarray: ...
+    @overload
+    def embed_appearance(self, images: ImageList, boxes: Any = None) -> ArrayPerImage: ...
+    def embed_appearance(self, images: ImageLike | ImageList, boxes: Any = None) -> ArrayPerImage:
         """Like `embed`, for how things look: the encoder's features, averaged under the box."""
-        return self._map_to_arrays(lambda batch: self._predictor.appearance(batch.scene, batch.boxes), images, boxes)
+        return self._run_to_arrays(self._predictor.appearance, images, boxes)
 
-    def embed_text(self, texts: str | Sequence[str]) -> Float[np.ndarray, "*texts size"]:
-        """Anonymous captions, such as "{Subject} inside {Container}", in the space of `embed`."""
+    def embed_text(self, texts: Texts) -> Float[np.ndarray, "*texts size"]:
+        """Embeds anonymous captions, such as "{Subject} inside {Container}", in the space of `embed`."""
         vectors = self._text_embedder.embed(_listed(texts))
         return vectors[0] if isinstance(texts, str) else vectors
 
-    def describe(
-        self,
-        images: Images,
-        *,
-        max_boxes: int = 8,
-        length: int | Sequence[int] = DESCRIBE_LENGTHS,
-        detector: str = DETECTOR,
-    ) -> Any:
-        """Finds boxes with OWL-ViT and captions each at each length: a list of `Caption`, without duplicates."""
-        if is_many(images):
-            return [self.describe(own, max_boxes=max_boxes, length=length, detector=detector) for own in images]  # type: ignore[union-attr]
-        if max_boxes < 1:
-            raise InputError(f"max_boxes must be 1 or more, not {max_boxes}.")
-        image = as_image(images)  # type: ignore[arg-type]
-        with self._lock:
-            finder = self._detectors(detector)
-            boxes, scores = finder.propose(finder.prepare(image), 2 * max_boxes)
-        boxes = box_ops.to_pixels(boxes[scores >= _MIN_SHARE_OF_BEST_PROPOSAL * scores.max(initial=0)], *image.size)
-        boxes = boxes[(box_ops.to_xywh(boxes)[:, 2:] > 1).all(axis=1)].round(1)
-        kept: list[list[Caption]] = []
-        for own in in_batches(self.caption(image, boxes, length=sorted(_listed(length))), len(_listed(length))):
-            alike = np.reshape([other[0].box for other in kept if other[-1].caption == own[-1].caption], (-1, 4))
-            if box_ops.iou(np.array([own[0].box]), alike).max(initial=0) < _SAME_OBJECT_IOU:
-                kept.append(own)
-        return [c for own in kept[:max_boxes] for c in {c.caption: c for c in own if c.caption}.values()]
+    def embed_pixels(
+        self, params: dict[str, Any], pixels: ArrayLike, boxes: ArrayLike | None = None
+    ) -> Float[Array, "images boxes size"]:
+        """Relational embeddings as a pure function, which can be jitted and differentiated.
+
+        Args:
+            params: `model.params`. It is an argument so that `jax.jit` does not compile the weights in as constants.
+            pixels: Images `[images, height, width, 3]` of any one size: floats from 0 to 1, or uint8.
+            boxes: Corners `[images, boxes, 4]`, in pixels. None gives each image one box, the whole of it.
+        """
+        self._warn_if_untrained()
+        return differentiable.embed_pixels(self._predictor.model, self._saved.tokenizer.special, params, pixels, boxes)
 
     @functools.cached_property
     def _text_embedder(self) -> TextEmbedder:
@@ -203,32 +257,52 @@ class Model:
             self._warned = True
             logger.warning("Warning: this model was trained without anonymous captions, so its embeddings mean little.")
 
-    def _map_to_arrays(self, run: Callable[[_Batch], list[np.ndarray]], images: Images, boxes: Any) -> Any:
-        """One box gives no box axis, and results of one shape are stacked."""
-        results = self._map(run, images, boxes, lambda array: array[0])
-        return np.stack(results) if is_many(images) and len({own.shape for own in results}) == 1 else results
-
-    def _map(self, run: Callable[[_Batch], Any], images: Any, boxes: Any, for_one_box: Callable[[Any], Any]) -> Any:
+    def _run_to_arrays(self, predict: _Predict, images: Any, boxes: Any) -> ArrayPerImage:
+        """Like `_run`, for arrays. One box gives no box axis, and images' results of one shape are stacked."""
+        answers = self._run(predict, images, boxes)
+        arrays = [answer.by_box[0] if answer.single_box else answer.by_box for answer in answers]
         if not is_many(images):
-            return self._map(run, [images], [boxes], for_one_box)[0]
-        if boxes is not None and len(boxes) != len(images):
-            raise InputError(f"Give one entry of boxes for each of the {len(images)} images, not {len(boxes)}.")
-        results, rows = [], 1 if len(images) == 1 else meshes.images_at_once(self._predictor.mesh)
-        for batch in in_batches(zip(images, [None] * len(images) if boxes is None else boxes, strict=True), rows):
-            opened = [as_image(image) for image, _ in batch]
-            given = [as_boxes(own, image.size) for image, (_, own) in zip(opened, batch, strict=True)]
-            inside = [box_ops.normalise(own, *image.size) for image, (own, _) in zip(opened, given, strict=True)]
-            with self._lock:
-                made = list(run(_Batch(self._scene(opened, rows), [own for own, _ in given], inside)))
-            results += [for_one_box(own) if one else own for own, (_, one) in zip(made, given, strict=True)]
-        return results
+            return arrays[0]
+        return np.stack(arrays) if len({array.shape for array in arrays}) == 1 else arrays
 
-    def _scene(self, images: list[Image.Image], rows: int) -> Scene:
-        """Recent images are kept encoded, so that a second box costs only its own tokens."""
-        pixels = [resize(image, self._saved.config.input_size) for image in images]
-        batch = np.stack(pixels + pixels[:1] * (rows - len(pixels)))
-        if (scene := self._scenes.get(key := hashlib.sha256(batch.data).digest())) is None:
-            scene = self._predictor.scene(batch)
-            if len(scene.features) < 4 * _SCENES_KEPT:
-                self._scenes[key] = scene
-        return scene
+    def _run(self, predict: _Predict, images: Any, boxes: Any) -> list[_Answer]:
+        """Opens and encodes the caller's images a batch at a time, and gives their boxes to `predict`."""
+        if not is_many(images):
+            return self._run(predict, [images], [boxes])
+        if boxes is None:
+            boxes = [None] * len(images)
+        if len(boxes) != len(images):
+            raise InputError(f"Give one entry of boxes for each of the {len(images)} images, not {len(boxes)}.")
+
+        batch_size = 1 if len(images) == 1 else meshes.images_at_once(self._predictor.mesh)
+        answers = []
+        for batch in in_batches(zip(images, boxes, strict=True), batch_size):
+            opened = []
+            checked_boxes = []
+            fractions = []
+            for given_image, given_boxes in batch:
+                image = as_image(given_image)
+                pixel_boxes, single_box = as_boxes(given_boxes, image.size)
+                opened.append(image)
+                checked_boxes.append((pixel_boxes, single_box))
+                fractions.append(box_ops.normalise(pixel_boxes, *image.size))
+            with self._lock:
+                by_image = predict(self._scenes.scene(opened, batch_size), fractions)
+            answers += [_Answer(by_box, *checked) for by_box, checked in zip(by_image, checked_boxes, strict=True)]
+        return answers
+
+
+def _caption(box: Sequence[float], generation: Generation) -> Caption:
+    score = math.exp(generation.log_prob / max(generation.tokens, 1))
+    return Caption(tuple(box), generation.length, generation.text, score)
+
+
+def _style(name: str) -> Style:
+    if name.upper() not in Style.__members__:
+        raise unknown_name("style", name, [style.name.lower() for style in Style])
+    return Style[name.upper()]
+
+
+def _listed(value: Any) -> list[Any]:
+    """One value or several, as a list."""
+    return [value] if value is None or np.isscalar(value) else list(value)

@@ -2,90 +2,39 @@
 
 import dataclasses
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 
-from flexrel_jax.input_pipeline import boxes as box_ops
-from flexrel_jax.input_pipeline import vocabulary
 from flexrel_jax.input_pipeline.records import Record, Style
+from flexrel_jax.input_pipeline.rows import NO_TARGET, QUERY_TOKENS, Queries, Row, RowLayout
 from flexrel_jax.input_pipeline.support.skips import SkipReport
-from flexrel_jax.input_pipeline.tokenizer import Tokenizer
-
-NO_SEGMENT = -1
-QUERY_SEGMENT = (vocabulary.BOX, vocabulary.QUERY)
-
-A = TypeVar("A")
+from flexrel_jax.input_pipeline.tokenizer import Encoded, Tokenizer
+from flexrel_jax.input_pipeline.vocabulary import MAX_WORDS, SEGMENT_OVERHEAD, SpecialTokens, count_down
 
 
-class Row(NamedTuple, Generic[A]):
-    """One image's training example; with a leading axis, a batch. A slot holds the box of one segment."""
-
-    image: A  # uint8 [size size 3], or a frozen encoder's features, float16 [patches width]
-    boxes: A  # [slots 4]
-    styles: A  # [slots]
-    tokens: A  # [sequences tokens]
-    segments: A  # [sequences tokens]: each token's slot, or NO_SEGMENT
-    positions: A  # [sequences tokens]: restarts in each segment
-    words_left: A  # [sequences tokens]: how many of the segment's words have yet to begin; 0 before LENGTH-K
-    targets: A  # [sequences tokens]: the next token, or PAD where there is no loss
-    query_index: A  # [queries]: where each QUERY token is, in the flattened tokens
-    query_valid: A  # [queries]
-    query_text: A  # [queries text_tokens]: the anonymous caption, in the text embedder's ids
-    query_text_hash: A  # [queries]: equal for equal captions
+def caption_segment(text: Encoded, special: SpecialTokens) -> list[int]:
+    """The tokens that the decoder reads for a caption: BOX, LENGTH-K and the text."""
+    return [special.box, special.length(text.words), *text.tokens]
 
 
-@dataclasses.dataclass(frozen=True)
-class RowLayout:
-    """The fixed shape of a row."""
-
-    max_regions: int
-    max_region_tokens: int
-    token_budget: int  # shared by a row's regions and queries
-    queries: int
-    query_text_tokens: int
-    packed: bool = True  # False gives each segment its own sequence, for literal attention
-    predicts_length: bool = True
-
-    @property
-    def slots(self) -> int:
-        return self.max_regions + self.queries
-
-    @property
-    def token_shape(self) -> tuple[int, int]:
-        return (1, self.token_budget) if self.packed else (self.slots, self.max_region_tokens)
-
-    def empty_row(self, image: np.ndarray) -> Row[np.ndarray]:
-        return Row(
-            image=image,
-            boxes=np.tile(np.array(box_ops.WHOLE_IMAGE, np.float32), (self.slots, 1)),
-            styles=np.zeros(self.slots, np.int32),
-            tokens=np.full(self.token_shape, vocabulary.PAD, np.int32),
-            segments=np.full(self.token_shape, NO_SEGMENT, np.int32),
-            positions=np.zeros(self.token_shape, np.int32),
-            words_left=np.zeros(self.token_shape, np.int32),
-            targets=np.full(self.token_shape, vocabulary.PAD, np.int32),
-            query_index=np.zeros(self.queries, np.int32),
-            query_valid=np.zeros(self.queries, bool),
-            query_text=np.zeros((self.queries, self.query_text_tokens), np.int32),
-            query_text_hash=np.zeros(self.queries, np.uint32),
-        )
+def query_segment(special: SpecialTokens) -> list[int]:
+    """The tokens that the decoder reads to embed a region."""
+    return [special.box, special.query]
 
 
-def caption_segment(pieces: Sequence[int], words: int) -> list[int]:
-    return [vocabulary.BOX, vocabulary.length_token(words), *pieces]
-
-
-def count_down(segment: Sequence[int], starts_word: Bool[np.ndarray, " vocab"]) -> list[int]:
-    """`words_left` of a caption's segment. The box token predicts the length, so it is not told."""
-    words = segment[1] - vocabulary.FIRST_LENGTH + 1
-    return [0, *np.maximum(words - starts_word[list(segment[1:])].cumsum(), 0).tolist()]
+class _Segment(NamedTuple):
+    region: int  # in the record
+    tokens: list[int]
+    targets: list[int]
 
 
 @dataclasses.dataclass(frozen=True)
 class Packer:
+    """Turns records into rows."""
+
     layout: RowLayout
     tokenizer: Tokenizer
     tokenize_query_text: Callable[[str, int], Int[np.ndarray, " text_tokens"]] | None  # None leaves the queries empty
@@ -93,77 +42,96 @@ class Packer:
     skips: SkipReport
 
     def pack(self, record: Record, image: np.ndarray, rng: np.random.Generator) -> Row[np.ndarray] | None:
-        """A row with a fresh sample of the record's regions, or None if it has none that can be used."""
+        """Makes a row from a fresh sample of the record's regions: first the queries, then as many captions as fit.
+
+        Args:
+            record: The image's regions.
+            image: Its pixels or features, which go into the row as they are.
+            rng: Decides which regions are taken.
+
+        Returns:
+            The row, or None if the record has no region that can be used.
+        """
         queries = self._sample_queries(record, rng)
-        segments: list[tuple[int, Sequence[int]]] = [(region, QUERY_SEGMENT) for region in queries]
-        segments += self._sample_captions(record, rng, self.layout.token_budget - len(QUERY_SEGMENT) * len(queries))
-        if not segments:
+        captions = self._sample_captions(record, rng, room=self.layout.token_budget - QUERY_TOKENS * len(queries))
+        if not queries and not captions:
             return None
 
-        row = self.layout.empty_row(image)
-        tokens, slots, positions, targets = (
-            a.reshape(-1) for a in (row.tokens, row.segments, row.positions, row.targets)
-        )
+        row = self.layout.empty_row(image, self.tokenizer.special.pad)
         start = 0
-        for slot, (region, segment) in enumerate(segments):
-            span = slice(start, start + len(segment))
-            row.boxes[slot], row.styles[slot] = record.boxes[region], record.styles[region]
-            tokens[span], slots[span], positions[span] = segment, slot, range(len(segment))
+        for slot, segment in enumerate(queries + captions):
+            row.regions.boxes[slot] = record.boxes[segment.region]
+            row.regions.styles[slot] = record.styles[segment.region]
+            self._write_segment(row, segment, slot, start)
             if slot < len(queries):
-                self._fill_query(row, slot, span.stop - 1, record.texts[region])
-            else:
-                targets[span] = [
-                    segment[1] if self.layout.predicts_length else vocabulary.PAD,
-                    *segment[2:],
-                    vocabulary.END,
-                ]
-                row.words_left.reshape(-1)[span] = count_down(segment, self.tokenizer.kinds.starts_word)
-            start += len(segment) if self.layout.packed else self.layout.max_region_tokens
+                self._write_query(row.queries, slot, start + QUERY_TOKENS - 1, record.texts[segment.region])
+            start += len(segment.tokens) if self.layout.packed else self.layout.max_region_tokens
         return row
 
-    def _fill_query(self, row: Row[Any], slot: int, index: int, text: str) -> None:
+    def _write_segment(self, row: Row[np.ndarray], segment: _Segment, slot: int, start: int) -> None:
+        tokens = np.array(segment.tokens)
+        span = slice(start, start + len(tokens))
+        row.text.tokens.flat[span] = tokens
+        row.text.slots.flat[span] = slot
+        row.text.positions.flat[span] = np.arange(len(tokens))
+        row.text.words_left.flat[span] = count_down(tokens, self.tokenizer.kinds.starts_word, self.tokenizer.special)
+        row.targets.flat[span] = segment.targets
+
+    def _write_query(self, queries: Queries[np.ndarray], slot: int, place: int, text: str) -> None:
         assert self.tokenize_query_text is not None
         ids = self.tokenize_query_text(text, self.layout.query_text_tokens)
-        row.query_index[slot], row.query_valid[slot] = index, True
-        row.query_text[slot], row.query_text_hash[slot] = ids, zlib.crc32(ids.tobytes())
+        queries.places[slot] = place
+        queries.valid[slot] = True
+        queries.text[slot] = ids
+        queries.text_hash[slot] = zlib.crc32(ids.tobytes())
 
-    def _sample_queries(self, record: Record, rng: np.random.Generator) -> list[int]:
-        """Anonymous regions with different boxes: two captions of one box would be each other's negatives."""
+    def _sample_queries(self, record: Record, rng: np.random.Generator) -> list[_Segment]:
+        """Picks anonymous regions with different boxes: two captions of one box would be each other's negatives."""
         if self.tokenize_query_text is None:
             return []
-        by_box = {
-            record.boxes[i].tobytes(): i for i in rng.permutation(np.flatnonzero(record.styles == Style.ANONYMOUS))
-        }
-        return list(by_box.values())[: self.layout.queries]
+        anonymous = rng.permutation(np.flatnonzero(record.styles == Style.ANONYMOUS))
+        one_per_box = {record.boxes[region].tobytes(): region for region in anonymous}
+        chosen = list(one_per_box.values())[: self.layout.queries]
+        return [
+            _Segment(region, query_segment(self.tokenizer.special), [NO_TARGET] * QUERY_TOKENS) for region in chosen
+        ]
 
-    def _sample_captions(self, record: Record, rng: np.random.Generator, room: int) -> list[tuple[int, list[int]]]:
-        chosen: list[tuple[int, list[int]]] = []
+    def _sample_captions(self, record: Record, rng: np.random.Generator, room: int) -> list[_Segment]:
+        chosen: list[_Segment] = []
         for region in self._in_weighted_order(record, rng):
-            pieces, words = self.tokenizer.encode(record.texts[region])
-            size = vocabulary.SEGMENT_OVERHEAD + len(pieces)
-            if cause := self._unusable(words, size):
+            text = self.tokenizer.encode(record.texts[region])
+            size = SEGMENT_OVERHEAD + len(text.tokens)
+            if cause := self._why_unusable(text.words, size):
                 self.skips.add(cause, f"image {record.image_id}, region {region}")
                 continue
             if size > room:  # looking on for a shorter text would bias the learned lengths
                 break
-            chosen.append((region, caption_segment(pieces, words)))
+            chosen.append(self._caption(region, text))
             room -= size
             if len(chosen) == self.layout.max_regions:
                 break
         return chosen
 
-    def _unusable(self, words: int, tokens: int) -> str | None:
-        """Text is never cut to fit, since its length token would then lie."""
+    def _caption(self, region: int, text: Encoded) -> _Segment:
+        tokens = caption_segment(text, self.tokenizer.special)
+        targets = [*tokens[1:], self.tokenizer.special.end]
+        if not self.layout.predicts_length:
+            targets[0] = NO_TARGET
+        return _Segment(region, tokens, targets)
+
+    def _why_unusable(self, words: int, tokens: int) -> str | None:
+        """The cause to report for a text that cannot be learned. It is never cut, as its length token would lie."""
         if words == 0:
             return "empty text"
-        if words > vocabulary.MAX_WORDS:
-            return f"text over {vocabulary.MAX_WORDS} words"
+        if words > MAX_WORDS:
+            return f"text over {MAX_WORDS} words"
         if tokens > self.layout.max_region_tokens:
             return f"text over data.max_region_tokens={self.layout.max_region_tokens}"
         return None
 
-    def _in_weighted_order(self, record: Record, rng: np.random.Generator) -> Iterator[int]:
-        """Weighted sampling without replacement: sort by exponential noise over weight."""
+    def _in_weighted_order(self, record: Record, rng: np.random.Generator) -> list[int]:
+        """Samples regions by their style's weight without replacement, by sorting exponential noise over weight."""
         weights = np.asarray(self.style_weights)[record.styles]
         candidates = np.flatnonzero(weights)
-        return iter(candidates[np.argsort(rng.exponential(size=len(candidates)) / weights[candidates])].tolist())
+        noise = rng.exponential(size=len(candidates))
+        return candidates[np.argsort(noise / weights[candidates])].tolist()

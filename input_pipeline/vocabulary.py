@@ -58,8 +58,3 @@ def count_down(segments: AnyArray, starts_word: AnyArray, special: SpecialTokens
     asked = special.words_asked(segments).cumsum(axis=-1)
     begun = starts_word[segments].cumsum(axis=-1)
     return (asked - begun).clip(min=0)
-
-
-PAD, END, BOX, QUERY, FIRST_LENGTH = range(5)
-FIRST_PIECE = SPECIAL_TOKEN_COUNT
-length_token = SpecialTokens.starting_at(0).length

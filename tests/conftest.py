@@ -78,8 +78,8 @@ def java():
 
 
 @pytest.fixture(scope="session")
-def photos(shared):
-    return sorted((shared / "data/coco/val2017").glob("*.jpg"))
+def photos():
+    return sorted((pathlib.Path(flexrel_jax.__file__).parent / "demo/photos").glob("*.jpg"))
 
 
 @pytest.fixture(scope="session")

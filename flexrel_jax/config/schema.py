@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from flexrel_jax import defaults
 from flexrel_jax.input_pipeline import vocabulary
-from flexrel_jax.input_pipeline.packing import QUERY_SEGMENT, RowLayout
+from flexrel_jax.input_pipeline.rows import QUERY_TOKENS
 from flexrel_jax.input_pipeline.sources.base import SourceConfig
 from flexrel_jax.models.config import ComputeConfig, ModelConfig
 
@@ -166,7 +166,7 @@ class Config:
     eval: EvalConfig = EvalConfig()
 
     def __post_init__(self) -> None:
-        needed = self.data.max_region_tokens + len(QUERY_SEGMENT) * self.relational.queries
+        needed = self.data.max_region_tokens + QUERY_TOKENS * self.relational.queries
         if self.data.token_budget < needed:
             raise ValueError(f"data.token_budget must be at least {needed}, to hold the longest region and the queries")
         if self.batch_size % self.microbatches:
@@ -174,15 +174,11 @@ class Config:
         for name, source in self.data.train.items():
             if not source.kind:
                 raise ValueError(f"data.train.{name} has no kind. The sources are: {', '.join(self.data.train)}")
+        for name in self.extra_losses.keys() & {"caption", "relational"}:
+            raise ValueError(f"extra_losses.{name} has the name of a built-in loss. Choose another")
 
     @property
-    def row_layout(self) -> RowLayout:
-        return RowLayout(
-            self.data.max_regions,
-            self.data.max_region_tokens,
-            self.data.token_budget,
-            self.relational.queries,
-            self.relational.text_tokens,
-            packed=self.model.attention == "shared",
-            predicts_length=self.model.predicts_length,
-        )
+    def row_layout(self) -> Any:
+        import importlib
+
+        return importlib.import_module("flexrel_jax.training.program").row_layout(self)

@@ -1,49 +1,59 @@
-"""Runs a model on this process's devices, for any number of boxes an image, in a few fixed shapes."""
+"""Runs a model on this process's devices, for any number of boxes per image, in a few fixed shapes."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, UInt8
 
 from flexrel_jax.distributed import mesh as meshes
-from flexrel_jax.inference import decoding
+from flexrel_jax.inference import programs
 from flexrel_jax.inference.prompts import Generation, Prompt, Sampling, encode_prompts, encode_texts, read_generation
 from flexrel_jax.input_pipeline.boxes import WHOLE_IMAGE
-from flexrel_jax.input_pipeline.packing import count_down
 from flexrel_jax.input_pipeline.records import Style
+from flexrel_jax.input_pipeline.rows import Regions
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.models.box_token import overlap_weights
+from flexrel_jax.input_pipeline.support.streams import in_batches
 from flexrel_jax.models.config import ComputeConfig
-from flexrel_jax.models.flexrel import Context, FlexRel, Scene, unit_length
+from flexrel_jax.models.flexrel import FlexRel
+from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.models.weights import variables
 from flexrel_jax.storage.saved_models import SavedModel
 
-Boxes = Sequence[Float[np.ndarray, "boxes 4"]]  # one array an image
+Boxes = Sequence[Float[np.ndarray, "boxes 4"]]  # one array for each image
+Result = TypeVar("Result")
 
 _BOX_BUCKETS = (1, 4, 16, 64)
-_MAX_SEQUENCES = 320  # for one image in one call
+_MAX_SEQUENCES = 320  # in one row of a call
+
+
+class _Row(NamedTuple):
+    image: int
+    boxes: Float[np.ndarray, "boxes 4"]
 
 
 class Predictor:
+    """A model on its devices. Call `scene` once for a batch of images, and then any other method for their boxes."""
+
     def __init__(self, saved: SavedModel, compute: ComputeConfig) -> None:
-        self.mesh, self.tokenizer = meshes.local_mesh(), saved.tokenizer
+        self.mesh = meshes.local_mesh()
+        self.tokenizer = saved.tokenizer
         self.model = FlexRel(saved.config, meshes.compute_for(dataclasses.replace(compute, remat="none"), self.mesh))
-        self._variables = jax.device_put(variables(saved.weights), meshes.replicated(self.mesh))
-        kinds = saved.tokenizer.kinds
-        self._kinds = decoding.TokenKinds(*(jnp.pad(kind, (0, saved.config.vocab_size - len(kind))) for kind in kinds))
+        self.variables = jax.device_put(variables(saved.weights), meshes.replicated(self.mesh))
+        unused_ids = saved.config.vocab_size - saved.tokenizer.size
+        self._kinds = jax.tree.map(lambda kind: jnp.pad(kind, (0, unused_ids)), saved.tokenizer.kinds)
 
-    def scene(self, images: np.ndarray) -> Scene:
-        """Encodes a batch of pixels, or takes cached features. Every later call reuses the result."""
-        padded = np.pad(images, [(0, -len(images) % self.mesh.size)] + [(0, 0)] * (images.ndim - 1))
-        return _scene(self.model, self._variables, jax.device_put(padded, meshes.by_batch(self.mesh)))
+    def scene(self, pixels: UInt8[np.ndarray, "images size size 3"]) -> Scene:
+        """Encodes a batch of images."""
+        return programs.scene_of_pixels(self.model, self.variables, self._on_devices(pixels))
 
-    def scene_of_features(self, features: np.ndarray) -> Scene:
-        return self.scene(features)
+    def scene_of_features(self, features: Float[np.ndarray, "images patches features"]) -> Scene:
+        """Like `scene`, for images whose encoder features were cached."""
+        return programs.scene_of_features(self.model, self.variables, self._on_devices(features))
 
     def generate(
         self,
@@ -54,131 +64,113 @@ class Predictor:
         sampling: Sampling | None = None,
         exact: bool = False,
     ) -> list[list[list[Generation]]]:
-        """Captions by image, box and prompt. `exact` makes each hold just the number of words asked for."""
+        """Writes every prompt for every box.
+
+        Args:
+            scene: The encoded images.
+            boxes: Each image's boxes, as fractions.
+            prompts: The length and prefix of each caption that a box gets.
+            style: The kind of text to write.
+            sampling: How to draw tokens. None takes the likeliest.
+            exact: Whether to forbid any other number of words than was asked for.
+
+        Returns:
+            The texts by image, box and prompt.
+        """
         if not self.model.config.predicts_length and any(prompt.length is None for prompt in prompts):
             raise InputError("This model was trained with model.predicts_length=False, so it needs a length.")
-        settings = None if sampling is None else (sampling.seed, sampling.top_p, sampling.temperature)
-        arguments = (encode_prompts(prompts, style, self.tokenizer), self._kinds, settings)
-        decoded = self._for_each_box(
-            _decode_exactly if exact else _decode, scene, boxes, style, len(prompts), arguments
+        program = functools.partial(
+            programs.generate,
+            prompts=encode_prompts(prompts, style, self.tokenizer),
+            kinds=self._kinds,
+            special=self.tokenizer.special,
+            draws=None if sampling is None else programs.Draws(sampling.seed, sampling.top_p, sampling.temperature),
+            exact=exact,
         )
-        return [
-            [[read_generation(ids, logs, self.tokenizer) for ids, logs in zip(*box, strict=True)] for box in image]
-            for image in decoded
-        ]
+
+        def read(decoded: Any) -> list[Generation]:
+            sequences = zip(decoded.tokens, decoded.log_probs, strict=True)
+            return [read_generation(tokens, log_probs, self.tokenizer) for tokens, log_probs in sequences]
+
+        by_image = self._run_in_buckets(program, scene, boxes, style, sequences_per_box=len(prompts))
+        return [list(map(read, by_box)) for by_box in by_image]
 
     def log_likelihood(
         self, scene: Scene, boxes: Boxes, texts: Sequence[str], style: Style
     ) -> list[Float[np.ndarray, "boxes texts"]]:
-        """log p(K) + log p(text | K), which compares across lengths."""
-        columns: list[int] = []
-        parts: list[list[np.ndarray]] = [[] for _ in boxes]
+        """Scores every text for every box as log p(K) + log p(text | K), which compares across lengths."""
+        scores = [np.zeros((len(image_boxes), len(texts)), np.float32) for image_boxes in boxes]
         for indices, segments in encode_texts(texts, self.tokenizer, _MAX_SEQUENCES):
-            columns += indices
-            words_left = np.array(
-                [count_down(segment, self.tokenizer.kinds.starts_word) for segment in segments.tolist()]
+            program = functools.partial(
+                programs.log_likelihood, segments=segments, kinds=self._kinds, special=self.tokenizer.special
             )
-            scores = self._for_each_box(_log_likelihood, scene, boxes, style, len(indices), (segments, words_left))
-            for part, image in zip(parts, scores, strict=True):
-                part.append(np.reshape(image, (-1, len(indices))))
-        return [np.concatenate(part, axis=1)[:, np.argsort(columns)] for part in parts]
+            by_image = self._run_in_buckets(program, scene, boxes, style, sequences_per_box=len(indices))
+            for image_scores, by_box in zip(scores, by_image, strict=True):
+                image_scores[:, indices] = np.reshape(by_box, (-1, len(indices)))
+        return scores
 
     def embed(self, scene: Scene, boxes: Boxes) -> list[Float[np.ndarray, "boxes size"]]:
-        embeddings = self._for_each_box(_embed, scene, boxes, Style.ANONYMOUS, 1, ())
-        return [np.reshape(image, (-1, self.model.config.embedding_size)) for image in embeddings]
+        """The relational embedding of every box."""
+        program = functools.partial(programs.embed, special=self.tokenizer.special)
+        by_image = self._run_in_buckets(program, scene, boxes, Style.ANONYMOUS, sequences_per_box=1)
+        return [np.reshape(by_box, (-1, self.model.config.embedding_size)) for by_box in by_image]
 
     def appearance(self, scene: Scene, boxes: Boxes) -> list[Float[np.ndarray, "boxes features"]]:
-        features, grid = np.asarray(scene.features, np.float32), self.model.config.grid
-        return [np.asarray(_pool(own_boxes, own, grid)) for own_boxes, own in zip(boxes, features, strict=False)]
-
-    def _for_each_box(
-        self,
-        function: Callable[..., Any],
-        scene: Scene,
-        boxes: Boxes,
-        style: Style,
-        variants: int,
-        arguments: tuple[Any, ...],
-    ) -> list[list[Any]]:
-        """Cuts each image's boxes into runs of one size, so that a crowded image does not pad the others."""
-        buckets = [size for size in _BOX_BUCKETS if size == 1 or size * variants <= _MAX_SEQUENCES]
-        typical = np.median([len(image) for image in boxes if len(image)] or [1])
-        size = next((size for size in buckets if 2 * size >= typical and (size > 1 or typical == 1)), buckets[-1])
-        runs = [
-            (image, own[start : start + size]) for image, own in enumerate(boxes) for start in range(0, len(own), size)
+        """The encoder's features averaged under every box, at unit length."""
+        features = np.asarray(scene.features, np.float32)
+        return [
+            np.asarray(programs.pool_features(image_boxes, features[image], self.model.config.grid))
+            for image, image_boxes in enumerate(boxes)
         ]
 
-        results: list[list[Any]] = [[] for _ in boxes]
-        rows = len(scene.features)
-        for first in range(0, len(runs), rows):
-            batch = runs[first : first + rows]
-            images, padded = np.zeros(rows, np.int32), np.full((rows, size, 4), WHOLE_IMAGE, np.float32)
-            for row, (image, run) in enumerate(batch):
-                images[row], padded[row, : len(run)] = image, run
-            placed = jax.device_put((images, padded), meshes.by_batch(self.mesh))
-            outputs = jax.device_get(_run(function, self.model, self._variables, scene, *placed, int(style), arguments))
-            leaves, structure = jax.tree.flatten(outputs)
-            by_box = [leaf.reshape(rows, size, variants, *leaf.shape[2:]) for leaf in leaves]
-            for row, (image, run) in enumerate(batch):
-                results[image] += [
-                    jax.tree.unflatten(structure, [leaf[row, box] for leaf in by_box]) for box in range(len(run))
-                ]
+    def _on_devices(self, images: np.ndarray) -> jax.Array:
+        """Splits images over the devices, after adding blank ones until they divide evenly."""
+        padding = [(0, -len(images) % self.mesh.size)] + [(0, 0)] * (images.ndim - 1)
+        return jax.device_put(np.pad(images, padding), meshes.by_batch(self.mesh))
+
+    def _run_in_buckets(
+        self, program: Callable[..., Result], scene: Scene, boxes: Boxes, style: Style, sequences_per_box: int
+    ) -> list[list[Result]]:
+        """Runs a program on every box, in batches of one shape.
+
+        Each image's boxes are cut into rows of one size, so that a crowded image does not pad the others.
+
+        Returns:
+            The program's result by image and box, as NumPy arrays with a leading axis of that box's sequences.
+        """
+        size = _bucket_size(boxes, sequences_per_box)
+        rows = []
+        for image, image_boxes in enumerate(boxes):
+            rows += [_Row(image, image_boxes[start : start + size]) for start in range(0, len(image_boxes), size)]
+
+        rows_per_call = len(scene.features)
+        results: list[list[Result]] = [[] for _ in boxes]
+        for called in in_batches(rows, rows_per_call):
+            batch = jax.device_put(_box_batch(called, rows_per_call, size, style), meshes.by_batch(self.mesh))
+            outputs = jax.device_get(program(self.model, self.variables, scene, batch))
+            arrays, structure = jax.tree.flatten(outputs)
+            arrays = [array.reshape(rows_per_call, size, sequences_per_box, *array.shape[2:]) for array in arrays]
+            for number, row in enumerate(called):
+                for box in range(len(row.boxes)):
+                    results[row.image].append(jax.tree.unflatten(structure, [array[number, box] for array in arrays]))
         return results
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _scene(model: FlexRel, weights: Any, images: Array) -> Any:
-    return model.apply(weights, images, method=FlexRel.scene)
+def _bucket_size(boxes: Boxes, sequences_per_box: int) -> int:
+    """The number of boxes in a row: the smallest bucket that takes a typical image in two rows, if that fits."""
+    typical = np.median([len(image_boxes) for image_boxes in boxes if len(image_boxes)] or [1])
+    fitting = [size for size in _BOX_BUCKETS[1:] if size * sequences_per_box <= _MAX_SEQUENCES]
+    if typical == 1 or not fitting:
+        return 1
+    return next((size for size in fitting if 2 * size >= typical), fitting[-1])
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _pool(boxes: Float[Array, "boxes 4"], features: Float[Array, "patches features"], grid: int) -> Array:
-    return unit_length(overlap_weights(boxes, grid) @ features)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _run(
-    function: Callable[..., Any],
-    model: FlexRel,
-    weights: Any,
-    scene: Scene,
-    images: Int[Array, " rows"],
-    boxes: Float[Array, "rows boxes 4"],
-    style: Int[Array, ""],
-    arguments: tuple[Any, ...],
-) -> Any:
-    bound = model.bind(weights)
-    picked = Scene(scene.features[images], jax.tree.map(lambda x: x[:, images], scene.prefix))
-    return function(bound, bound.context(picked, boxes, jnp.full(boxes.shape[:2], style)), boxes, *arguments)
-
-
-def _decode(
-    model: FlexRel,
-    context: Context,
-    boxes: Float[Array, "rows boxes 4"],
-    prompts: decoding.Prompts,
-    kinds: decoding.TokenKinds,
-    settings: tuple[Array, Array, Array] | None,
-    exact: bool = False,
-) -> decoding.Decoded:
-    sampler = None
-    if settings is not None:
-        seed, top_p, temperature = settings
-
-        def keys_of(box: Float[Array, " 4"]) -> Array:
-            key = functools.reduce(jax.random.fold_in, list(box.view(jnp.uint32)), jax.random.key(seed))
-            return jax.random.split(key, len(prompts.forced))
-
-        sampler = decoding.Sampler(jax.vmap(keys_of)(boxes.reshape(-1, 4)), top_p, temperature)
-    return decoding.decode(model, context, prompts, kinds, sampler, exact)
-
-
-_decode_exactly = functools.partial(_decode, exact=True)
-
-
-def _log_likelihood(model: FlexRel, context: Context, boxes: Array, *texts: Int[Array, "texts tokens"]) -> Array:
-    return decoding.log_likelihood(model, context, *texts)
-
-
-def _embed(model: FlexRel, context: Context, boxes: Array) -> Array:
-    return decoding.embed(model, context)
+def _box_batch(rows: Sequence[_Row], row_count: int, size: int, style: Style) -> programs.BoxBatch:
+    """Pads rows to a fixed shape, with whole-image boxes in the first image."""
+    images: Any = np.zeros(row_count, np.int32)
+    boxes: Any = np.full((row_count, size, 4), WHOLE_IMAGE, np.float32)
+    styles: Any = np.full((row_count, size), style, np.int32)
+    for number, row in enumerate(rows):
+        images[number] = row.image
+        boxes[number, : len(row.boxes)] = row.boxes
+    return programs.BoxBatch(images, Regions(boxes, styles))

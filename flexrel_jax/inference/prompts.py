@@ -1,34 +1,40 @@
-"""Requests for captions as arrays for the decoder, and its arrays back as captions."""
+"""Turns requests for captions into arrays for the decoder, and its arrays back into text."""
 
+import collections
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
+from flexrel_jax.defaults import ATTRIBUTE_PREFIXES
 from flexrel_jax.inference.decoding import FREE, Prompts
-from flexrel_jax.input_pipeline import vocabulary
 from flexrel_jax.input_pipeline.packing import caption_segment
 from flexrel_jax.input_pipeline.records import Style
-from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.tokenizer import Tokenizer
+from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.streams import in_batches
+from flexrel_jax.input_pipeline.tokenizer import Encoded, Tokenizer, canonical, count_words
+from flexrel_jax.input_pipeline.vocabulary import MAX_SEGMENT_TOKENS, MAX_WORDS, SEGMENT_OVERHEAD
 
-_TOKENS_PER_WORD, _SPARE_TOKENS = 3, 8
+_TOKENS_PER_WORD = 3
+_SPARE_TOKENS = 8
 _STEP_BUCKETS = (16, 32, 96)
 # How many words the model may add when it picks the length. Each possible word costs cache.
-_NATURAL_WORDS = {Style.CAPTION: 24, Style.LABEL: 8, Style.ANONYMOUS: vocabulary.MAX_WORDS}
+_NATURAL_WORDS = {Style.CAPTION: 24, Style.LABEL: 8, Style.ANONYMOUS: MAX_WORDS}
 
 
 class Prompt(NamedTuple):
+    """One caption to write."""
+
     length: int | None = None  # in words, the prefix's included; None lets the model choose
     prefix: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
 class Sampling:
-    """Nucleus sampling."""
+    """The settings of nucleus sampling."""
 
     top_p: float = 0.9
     temperature: float = 1.0
@@ -40,69 +46,104 @@ class Sampling:
 
 
 class Generation(NamedTuple):
+    """What the decoder wrote for one prompt, and how likely it found that."""
+
     text: str
     length: int  # asked for, or chosen by the model
     log_prob: float  # of the text and its end, given the length
     length_log_prob: float
-    tokens: int  # that `log_prob` covers
+    tokens: int  # how many `log_prob` covers
+
+
+class TextBatch(NamedTuple):
+    """Some of the texts to score, padded to one size."""
+
+    indices: list[int]  # among all the texts
+    segments: Int[np.ndarray, "texts tokens"]  # from BOX to END
+
+
+def caption_prompts(lengths: Sequence[int | None], prefixes: Sequence[str], attributes: Sequence[str]) -> list[Prompt]:
+    """Each prefix at each length, then each attribute's prefix, which takes one more word unless a length is given."""
+    if not prefixes and not attributes:
+        prefixes = [""]
+    prompts = [Prompt(length, prefix) for prefix in prefixes for length in lengths]
+    for attribute in attributes:
+        name = attribute.replace("color", "colour")
+        if name not in ATTRIBUTE_PREFIXES:
+            raise unknown_name("attribute", name, ATTRIBUTE_PREFIXES)
+        prefix = ATTRIBUTE_PREFIXES[name]
+        one_more_word = count_words(canonical(prefix)) + 1
+        prompts += [Prompt(one_more_word if length is None else length, prefix) for length in lengths]
+    return prompts
 
 
 def encode_prompts(prompts: Sequence[Prompt], style: Style, tokenizer: Tokenizer) -> Prompts:
-    forced, lengths, steps = [], np.zeros((len(prompts), vocabulary.MAX_WORDS), bool), 0
+    """The prompts as arrays, with one of a few numbers of steps, so that a new prompt rarely compiles."""
+    forced = np.full((len(prompts), MAX_SEGMENT_TOKENS), FREE, np.int32)
+    lengths = np.zeros((len(prompts), MAX_WORDS), bool)
+    steps_needed = 0
     for row, prompt in enumerate(prompts):
-        pieces, words = tokenizer.encode(prompt.prefix)
-        longest = min(words + _NATURAL_WORDS[style], vocabulary.MAX_WORDS) if prompt.length is None else prompt.length
-        if not 1 <= longest <= vocabulary.MAX_WORDS:
-            raise InputError(f"A length is from 1 to {vocabulary.MAX_WORDS} words, not {longest}.")
-        if longest <= words:
-            raise InputError(
-                f"The prefix has {words} words and counts towards the length, so {longest} leaves none to write."
-            )
-        if 1 + len(pieces) + (longest - words) + _SPARE_TOKENS > vocabulary.MAX_SEGMENT_TOKENS:
-            raise InputError(
-                f"The prefix takes {len(pieces)} of a caption's {vocabulary.MAX_SEGMENT_TOKENS} tokens. Shorten it."
-            )
-        lengths[row, words:longest] = True
-        forced.append([FREE if prompt.length is None else vocabulary.length_token(prompt.length), *pieces])
-        steps = max(steps, len(pieces) + _TOKENS_PER_WORD * (longest - words) + _SPARE_TOKENS)
-    steps = next((size for size in _STEP_BUCKETS if size >= steps), vocabulary.MAX_SEGMENT_TOKENS)
-    padded: Any = np.array([row + [FREE] * (steps - len(row)) for row in forced], np.int32)
-    return Prompts(padded, lengths)  # type: ignore[arg-type]
+        prefix = tokenizer.encode(prompt.prefix)
+        longest = min(prefix.words + _NATURAL_WORDS[style], MAX_WORDS) if prompt.length is None else prompt.length
+        _check_room(prefix, longest)
+        lengths[row, prefix.words : longest] = True
+        if prompt.length is not None:
+            forced[row, 0] = tokenizer.special.length(prompt.length)
+        forced[row, 1 : 1 + len(prefix.tokens)] = prefix.tokens
+        tokens_to_write = _TOKENS_PER_WORD * (longest - prefix.words) + _SPARE_TOKENS
+        steps_needed = max(steps_needed, len(prefix.tokens) + tokens_to_write)
+    steps = next((size for size in _STEP_BUCKETS if size >= steps_needed), MAX_SEGMENT_TOKENS)
+    return Prompts(jnp.asarray(forced[:, :steps]), jnp.asarray(lengths))
+
+
+def _check_room(prefix: Encoded, length: int) -> None:
+    if not 1 <= length <= MAX_WORDS:
+        raise InputError(f"A length is from 1 to {MAX_WORDS} words, not {length}.")
+    if length <= prefix.words:
+        raise InputError(
+            f"The prefix has {prefix.words} words and counts towards the length, so {length} leaves none to write."
+        )
+    if 1 + len(prefix.tokens) + (length - prefix.words) + _SPARE_TOKENS > MAX_SEGMENT_TOKENS:
+        raise InputError(
+            f"The prefix takes {len(prefix.tokens)} of a caption's {MAX_SEGMENT_TOKENS} tokens. Shorten it."
+        )
 
 
 def read_generation(
     tokens: Int[np.ndarray, " steps"], log_probs: Float[np.ndarray, " steps"], tokenizer: Tokenizer
 ) -> Generation:
-    length = int(tokens[0]) - vocabulary.FIRST_LENGTH + 1
-    written = int((tokens[1:] != vocabulary.PAD).sum())
+    """Reads one sequence that the decoder wrote, which starts with LENGTH-K."""
     return Generation(
-        tokenizer.decode(tokens.tolist()), length, float(log_probs[1:].sum()), float(log_probs[0]), written
+        text=tokenizer.decode(tokens.tolist()),
+        length=int(tokenizer.special.words_asked(tokens[0])),
+        log_prob=float(log_probs[1:].sum()),
+        length_log_prob=float(log_probs[0]),
+        tokens=int((tokens[1:] != tokenizer.special.pad).sum()),
     )
 
 
-def encode_texts(
-    texts: Sequence[str], tokenizer: Tokenizer, most: int
-) -> Iterator[tuple[list[int], Int[np.ndarray, "texts tokens"]]]:
-    """Groups of texts of a like size, as whole segments with their indices, so that one long text pads no others."""
-    segments = []
-    for text in texts:
-        pieces, words = tokenizer.encode(text)
-        if (
-            not 1 <= words <= vocabulary.MAX_WORDS
-            or len(pieces) + vocabulary.SEGMENT_OVERHEAD > vocabulary.MAX_SEGMENT_TOKENS
-        ):
-            limits = f"1 to {vocabulary.MAX_WORDS} words and under {vocabulary.MAX_SEGMENT_TOKENS - 1} tokens"
-            raise InputError(f"Cannot score '{text[:80]}': a text has {limits}.")
-        segments.append([*caption_segment(pieces, words), vocabulary.END])
+def encode_texts(texts: Sequence[str], tokenizer: Tokenizer, most: int) -> Iterator[TextBatch]:
+    """Batches of up to `most` texts of a like size, so that one long text pads no others."""
+    segments = [_whole_segment(text, tokenizer) for text in texts]
+    by_size = collections.defaultdict(list)
+    for index, segment in enumerate(segments):
+        by_size[next_power_of_two(len(segment) - 1) + 1].append(index)  # the decoder does not read END
+    for size, same_size in sorted(by_size.items()):
+        for indices in in_batches(same_size, most):
+            padded = np.full((len(indices), size), tokenizer.special.pad, np.int32)
+            for row, index in enumerate(indices):
+                padded[row, : len(segments[index])] = segments[index]
+            yield TextBatch(indices, padded)
 
-    def padded_size(index: int) -> int:
-        return 1 + (1 << (len(segments[index]) - 2).bit_length())
 
-    for size, group in itertools.groupby(sorted(range(len(texts)), key=padded_size), padded_size):
-        indices = list(group)
-        for start in range(0, len(indices), most):
-            chosen = indices[start : start + most]
-            yield (
-                chosen,
-                np.array([segments[i] + [vocabulary.PAD] * (size - len(segments[i])) for i in chosen], np.int32),
-            )
+def _whole_segment(text: str, tokenizer: Tokenizer) -> list[int]:
+    encoded = tokenizer.encode(text)
+    if not 1 <= encoded.words <= MAX_WORDS or len(encoded.tokens) + SEGMENT_OVERHEAD > MAX_SEGMENT_TOKENS:
+        limits = f"1 to {MAX_WORDS} words and under {MAX_SEGMENT_TOKENS - 1} tokens"
+        raise InputError(f"Cannot score '{text[:80]}': a text has {limits}.")
+    return [*caption_segment(encoded, tokenizer.special), tokenizer.special.end]
+
+
+def next_power_of_two(count: int) -> int:
+    """The smallest power of two that is at least `count`."""
+    return 1 << (count - 1).bit_length()

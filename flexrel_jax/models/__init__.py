@@ -1,1 +1,1 @@
-"""Flax Linen modules: one transformer block, and the towers built from it."""
+"""FlexRel as a Flax module, and the blocks that it is built from."""

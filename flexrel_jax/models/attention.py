@@ -1,4 +1,4 @@
-"""Multi-head attention, over a sequence's own keys and optionally an image's shared ones."""
+"""Multi-head attention over a sequence's own tokens and those that it remembers, such as its image's prefix."""
 
 from typing import NamedTuple
 
@@ -11,88 +11,114 @@ from flexrel_jax.models.axes import constrain
 from flexrel_jax.models.config import ComputeConfig, TowerSize
 from flexrel_jax.models.layers import dense
 
+# Groups are sequences that cannot see each other, but share their batch entry's prefix.
 Mask = Bool[Array, "#batch #groups #queries keys"]
+Heads = Float[Array, "batch groups heads queries head_size"]
+
+_HIDDEN = -1e30  # not infinity, so that a query that sees no key gives no NaN
 
 
 class KeyValues(NamedTuple):
-    """Heads come before tokens, as attention's matrix products read them, so that decoding never transposes a cache."""
+    """Keys and values, with heads before tokens as attention reads them, so that decoding never transposes a cache."""
 
     keys: Float[Array, "*batch heads tokens head_size"]
     values: Float[Array, "*batch heads tokens head_size"]
 
 
 class Memory(NamedTuple):
-    """What tokens attend to besides themselves."""
+    """What tokens attend to besides the tokens of the same call."""
 
-    prefix: KeyValues | None = None  # [batch ...]: seen by every group of the batch entry, and never masked
-    past: KeyValues | None = None  # [batch groups ...]: a group's earlier tokens, which come first in the mask
+    prefix: KeyValues | None = None  # [batch ...]: seen whole by every group of the batch entry
+    past: KeyValues | None = None  # [batch groups ...]: each group's earlier tokens, when decoding
+    past_mask: Mask | None = None  # which of those have been written
 
 
-def attend(
-    queries: Float[Array, "batch groups heads queries head_size"],
-    own: KeyValues,
-    memory: Memory,
-    mask: Mask | None,
-    kernel: str,
-) -> Float[Array, "batch groups heads queries head_size"]:
-    """A mask twice as wide as `own`, with no past, says that the groups are blocks of one sequence, and that each
-    also sees the block before it."""
-    if kernel == "cudnn" and queries.shape[1] == 1 and memory.past is None and _cudnn_takes(queries, own, memory):
-        return attend_fused(queries, own, memory.prefix, mask, kernel)
+NO_MEMORY = Memory()
 
-    if memory.past is None and mask is not None and mask.shape[-1] == 2 * own.keys.shape[-2]:
-        memory = memory._replace(past=jax.tree.map(lambda x: jnp.roll(x, 1, axis=1), own))
 
-    # The parts' logits are joined, not their keys: one prefix then serves all groups without being copied.
-    queries = queries * queries.shape[-1] ** -0.5
-    parts = [(part, "bgh") for part in (memory.past, own) if part is not None]
+class _Part(NamedTuple):
+    """Some of the keys that one softmax covers."""
+
+    key_values: KeyValues
+    axes: str  # for einsum: "bh" if an entry's groups share the keys, and "bgh" if each has its own
+    mask: Mask | None
+
+
+def attend(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory) -> Heads:
+    """Attends to a sequence's own keys and to its memory, in one softmax.
+
+    The parts' logits are joined, and not their keys, so one prefix serves all of an image's groups with no copy.
+
+    Args:
+        queries: One for each token and head.
+        current: The keys and values of this call's tokens, [batch groups heads tokens head_size].
+        mask: Which of `current` each query may see. None is all of them.
+        memory: The other keys and values.
+    """
+    parts = []
+    if memory.past is not None:
+        parts.append(_Part(memory.past, "bgh", memory.past_mask))
+    parts.append(_Part(current, "bgh", mask))
     if memory.prefix is not None:
-        parts.append((memory.prefix, "bh"))
-    logits, start = [], 0
-    for part, axes in parts:
-        scores = jnp.einsum(f"bghqd,{axes}kd->bghqk", queries, part.keys, preferred_element_type=jnp.float32)
-        if mask is not None and part is not memory.prefix:
-            scores = jnp.where(mask[:, :, None, :, start : start + scores.shape[-1]], scores, -1e30)
-        logits.append(scores)
-        start += scores.shape[-1]
+        parts.append(_Part(memory.prefix, "bh", None))
 
-    peak = jax.lax.stop_gradient(jnp.stack([scores.max(-1, keepdims=True) for scores in logits]).max(0))
-    weights = [jnp.exp(scores - peak) for scores in logits]
-    total = sum(weight.sum(-1, keepdims=True) for weight in weights)
-    mixed = sum(
-        jnp.einsum(f"bghqk,{axes}kd->bghqd", weight.astype(queries.dtype), part.values)
-        for weight, (part, axes) in zip(weights, parts, strict=True)
-    )
-    return (mixed / total).astype(queries.dtype)  # type: ignore[union-attr]
+    queries = queries * queries.shape[-1] ** -0.5
+    logits = [_logits(queries, part) for part in parts]
+    peaks = jnp.stack([part_logits.max(-1, keepdims=True) for part_logits in logits])
+    peak = jax.lax.stop_gradient(peaks.max(0))
+
+    total = jnp.zeros((), jnp.float32)
+    mixed = jnp.zeros((), queries.dtype)
+    for part, part_logits in zip(parts, logits, strict=True):
+        weights = jnp.exp(part_logits - peak)
+        total += weights.sum(-1, keepdims=True)
+        mixed += jnp.einsum(f"bghqk,{part.axes}kd->bghqd", weights.astype(queries.dtype), part.key_values.values)
+    return (mixed / total).astype(queries.dtype)
 
 
-def _cudnn_takes(queries: Array, own: KeyValues, memory: Memory) -> bool:
-    """Its kernels want a head size that is a multiple of 8, up to 128, and even lengths."""
-    lengths = [queries.shape[-2], *(part.keys.shape[-2] for part in (own, memory.prefix) if part is not None)]
-    return queries.shape[-1] % 8 == 0 and queries.shape[-1] <= 128 and all(length % 2 == 0 for length in lengths)
+def _logits(queries: Heads, part: _Part) -> Float[Array, "batch groups heads queries keys"]:
+    keys = part.key_values.keys
+    logits = jnp.einsum(f"bghqd,{part.axes}kd->bghqk", queries, keys, preferred_element_type=jnp.float32)
+    return logits if part.mask is None else jnp.where(part.mask[:, :, None], logits, _HIDDEN)
 
 
-def attend_fused(
-    queries: Float[Array, "batch 1 heads queries head_size"],
-    own: KeyValues,
-    prefix: KeyValues | None,
-    mask: Mask | None,
-    kernel: str,
-) -> Float[Array, "batch 1 heads queries head_size"]:
-    """The same result from one library kernel, which never holds the attention matrix."""
-    keys, values = own.keys[:, 0], own.values[:, 0]
+def attend_fused(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory, kernel: str) -> Heads:
+    """Gives the result of `attend` from one library kernel, which never holds the attention matrix.
+
+    It needs the keys in one array, so it takes a single group and no past.
+    """
+    keys = current.keys[:, 0]
+    values = current.values[:, 0]
     if mask is not None:
         mask = jnp.broadcast_to(mask, (len(queries), 1, queries.shape[-2], keys.shape[-2]))
-    if prefix is not None:
-        keys, values = jnp.concatenate([keys, prefix.keys], -2), jnp.concatenate([values, prefix.values], -2)
+    if memory.prefix is not None:
+        keys = jnp.concatenate([keys, memory.prefix.keys], axis=-2)
+        values = jnp.concatenate([values, memory.prefix.values], axis=-2)
         if mask is not None:
-            mask = jnp.pad(mask, ((0, 0), (0, 0), (0, 0), (0, prefix.keys.shape[-2])), constant_values=True)
-    q, k, v = (x.swapaxes(1, 2) for x in (queries[:, 0], keys, values))
-    mixed = jax.nn.dot_product_attention(q, k, v, mask=mask, implementation="cudnn" if kernel == "cudnn" else "xla")
+            mask = jnp.pad(mask, ((0, 0), (0, 0), (0, 0), (0, memory.prefix.keys.shape[-2])), constant_values=True)
+    mixed = jax.nn.dot_product_attention(
+        queries[:, 0].swapaxes(1, 2),
+        keys.swapaxes(1, 2),
+        values.swapaxes(1, 2),
+        mask=mask,
+        implementation="cudnn" if kernel == "cudnn" else "xla",
+    )
     return mixed.swapaxes(1, 2)[:, None]
 
 
+def _cudnn_supports(queries: Heads, current: KeyValues, memory: Memory) -> bool:
+    """Whether cuDNN has a kernel for this call. It wants even lengths, and a head size of 8, 16 ... up to 128."""
+    _, groups, _, query_count, head_size = queries.shape
+    lengths = [query_count, current.keys.shape[-2]]
+    if memory.prefix is not None:
+        lengths.append(memory.prefix.keys.shape[-2])
+    fits = head_size % 8 == 0 and head_size <= 128 and all(length % 2 == 0 for length in lengths)
+    return fits and groups == 1 and memory.past is None
+
+
 class Attention(nn.Module):
+    """Attention with its four projections. `compute.attention_kernel` says which kernel runs it."""
+
     size: TowerSize
     compute: ComputeConfig
 
@@ -104,13 +130,19 @@ class Attention(nn.Module):
         mask: Mask | None,
         memory: Memory,
     ) -> tuple[Float[Array, "batch groups queries width"], KeyValues]:
-        """Also returns the keys and values of `source`."""
-        dtype, heads = self.compute.dtype, (self.size.heads, self.size.width // self.size.heads)
+        """Lets `x` attend to `source` and to the memory. Also returns the keys and values of `source`."""
+        dtype = self.compute.dtype
 
-        def project(name: str, inputs: Array) -> Array:
+        def project(name: str, inputs: Array) -> Heads:
+            heads = (self.size.heads, self.size.width // self.size.heads)
             projected = dense(name, heads, ("width",), ("heads", "head_size"), dtype)(inputs)
             return constrain(projected.swapaxes(2, 3), "batch", None, "heads")
 
-        own = KeyValues(project("key", source), project("value", source))
-        mixed = attend(project("query", x), own, memory, mask, self.compute.attention_kernel).swapaxes(2, 3)
-        return dense("out", self.size.width, ("heads", "head_size"), ("width",), dtype)(mixed), own
+        current = KeyValues(project("key", source), project("value", source))
+        queries = project("query", x)
+        if self.compute.attention_kernel == "cudnn" and _cudnn_supports(queries, current, memory):
+            mixed = attend_fused(queries, current, mask, memory, "cudnn")
+        else:
+            mixed = attend(queries, current, mask, memory)
+        output = dense("out", self.size.width, ("heads", "head_size"), ("width",), dtype)(mixed.swapaxes(2, 3))
+        return output, current

@@ -9,7 +9,7 @@ from jax.sharding import PartitionSpec
 REPLICA, FSDP, TENSOR = MESH_AXES = ("replica", "fsdp", "tensor")
 BATCH_AXES = (REPLICA, FSDP)
 
-# Names that are not here ("layers", "head_size" ...) stay whole.
+# Names that are not here ("layers", "head_size" ...) are replicated.
 MESH_AXIS_OF: dict[str | None, str | tuple[str, ...]] = {
     "batch": BATCH_AXES,
     "width": FSDP,
@@ -39,7 +39,7 @@ def partition_spec(axes: Axes, shape: tuple[int, ...], mesh_shape: dict[str, int
 
 
 def constrain(x: jax.Array, *axes: str | None) -> jax.Array:
-    """Pins an activation's sharding, so that FSDP moves the weights and not the batch. Trailing axes stay whole."""
+    """Pins an activation's sharding, so that FSDP moves the weights and not the batch. Other axes are not split."""
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.empty or mesh.size == 1:
         return x

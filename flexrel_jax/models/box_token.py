@@ -4,25 +4,30 @@ import math
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from flexrel_jax.input_pipeline.records import Style
+from flexrel_jax.input_pipeline.rows import Regions
 from flexrel_jax.models.layers import dense, embedding
 
 
 def overlap_weights(boxes: Float[Array, "*boxes 4"], grid: int) -> Float[Array, "*boxes patches"]:
-    """The share of each box that lies in each patch."""
+    """The share of each box that lies in each patch of a square grid."""
     edges = jnp.linspace(0, 1, grid + 1)
 
     def shares(low: Array, high: Array) -> Array:
-        overlap = jnp.maximum(jnp.minimum(high[..., None], edges[1:]) - jnp.maximum(low[..., None], edges[:-1]), 0)
+        overlap = jnp.minimum(high[..., None], edges[1:]) - jnp.maximum(low[..., None], edges[:-1])
+        overlap = jnp.maximum(overlap, 0)
         return overlap / jnp.maximum(overlap.sum(-1, keepdims=True), 1e-12)
 
-    columns, rows = shares(boxes[..., 0], boxes[..., 2]), shares(boxes[..., 1], boxes[..., 3])
+    columns = shares(boxes[..., 0], boxes[..., 2])
+    rows = shares(boxes[..., 1], boxes[..., 3])
     return (rows[..., :, None] * columns[..., None, :]).reshape(*boxes.shape[:-1], grid * grid)
 
 
 class BoxToken(nn.Module):
+    """A linear map of the box's corners, to which the style and the features under the box may be added."""
+
     width: int
     pooled: bool
     styled: bool
@@ -30,16 +35,13 @@ class BoxToken(nn.Module):
 
     @nn.compact
     def __call__(
-        self,
-        boxes: Float[Array, "batch slots 4"],
-        styles: Int[Array, "batch slots"],
-        features: Float[Array, "batch patches features"],
+        self, regions: Regions[Array], features: Float[Array, "batch patches features"]
     ) -> Float[Array, "batch slots width"]:
         # bfloat16 has 8 bits, too few for a coordinate.
-        token = dense("corners", self.width, (None,), ("width",), "float32")(boxes).astype(self.dtype)
+        token = dense("corners", self.width, (None,), ("width",), "float32")(regions.boxes).astype(self.dtype)
         if self.styled:
-            token += embedding("styles", len(Style), self.width, None, self.dtype, stddev=1.0)(styles)
+            token += embedding("styles", len(Style), self.width, None, self.dtype, stddev=1.0)(regions.styles)
         if self.pooled:
-            weights = overlap_weights(boxes, math.isqrt(features.shape[1])).astype(self.dtype)
+            weights = overlap_weights(regions.boxes, math.isqrt(features.shape[1])).astype(self.dtype)
             token += dense("pooled", self.width, ("features",), ("width",), self.dtype)(weights @ features)
         return token

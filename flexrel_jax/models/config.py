@@ -15,6 +15,8 @@ def require_positive(config: object, *names: str) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class TowerSize:
+    """The size of a transformer."""
+
     width: int = 768
     depth: int = 12
     heads: int = 12
@@ -43,7 +45,7 @@ VIT_SIZES = {
 
 @dataclasses.dataclass(frozen=True)
 class EncoderConfig:
-    """A variant such as "So400m/14". A size above 0 replaces the variant's."""
+    """The image encoder's size, as a variant such as "So400m/14". A field above 0 replaces the variant's."""
 
     variant: str = "So400m/14"
     width: int = 0
@@ -71,6 +73,8 @@ class EncoderConfig:
 
 @dataclasses.dataclass(frozen=True)
 class ModelConfig:
+    """The architecture. docs/design.md explains where its defaults depart from the paper."""
+
     image_size: int = 224
     encoder: EncoderConfig = EncoderConfig()
     decoder: TowerSize = TowerSize()
@@ -86,8 +90,8 @@ class ModelConfig:
         require_positive(self, "embedding_size")
         if self.grid < 1:
             raise ValueError(f"image_size {self.image_size} is below the patch size, {self.encoder.patch}")
-        if self.vocab_size <= vocabulary.FIRST_PIECE:
-            raise ValueError(f"vocab_size must be above the {vocabulary.FIRST_PIECE} special tokens")
+        if self.vocab_size <= vocabulary.SPECIAL_TOKEN_COUNT:
+            raise ValueError(f"vocab_size must be above the {vocabulary.SPECIAL_TOKEN_COUNT} special tokens")
 
     @property
     def grid(self) -> int:
@@ -95,13 +99,13 @@ class ModelConfig:
 
     @property
     def input_size(self) -> int:
-        """Images are resized to whole patches: pixels that no patch covers would make boxes drift."""
+        """The side that images are resized to. Pixels that no patch covered would make boxes drift."""
         return self.grid * self.encoder.patch
 
 
 @dataclasses.dataclass(frozen=True)
 class ComputeConfig:
-    """None of these changes the weights' layout, so all may change between runs."""
+    """How a model is run. No field changes the weights' layout, so all may change between runs."""
 
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     attention_kernel: Literal["auto", "xla", "cudnn"] = "auto"
@@ -110,7 +114,8 @@ class ComputeConfig:
 
     def resolve(self, platform: str, compute_capability: float = 0.0) -> "ComputeConfig":
         """Replaces each "auto" by the choice for this hardware. cuDNN's attention needs Ampere or later."""
-        dtype, kernel = self.dtype, self.attention_kernel
+        dtype = self.dtype
+        kernel = self.attention_kernel
         if dtype == "auto":
             dtype = "float32" if platform == "cpu" else "bfloat16"
         if kernel == "auto":

@@ -5,39 +5,25 @@ prefix. Text attends to that prefix and, causally, to its own segment. Training,
 """
 
 import math
-from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, Int, Real
 
-from flexrel_jax.input_pipeline import vocabulary
+from flexrel_jax.input_pipeline.rows import Regions, Text
+from flexrel_jax.input_pipeline.vocabulary import MAX_SEGMENT_TOKENS, MAX_WORDS
 from flexrel_jax.models.attention import KeyValues, Mask, Memory
 from flexrel_jax.models.axes import constrain, named
 from flexrel_jax.models.box_token import BoxToken
 from flexrel_jax.models.config import ComputeConfig, ModelConfig
 from flexrel_jax.models.layers import dense, embedding, layer_norm
+from flexrel_jax.models.prefixes import BoxTokens, Context, Features, Scene, attention_mode
 from flexrel_jax.models.transformer import Tokens, Transformer
 from flexrel_jax.models.vit import ViT, scale_pixels
 
 INITIAL_TEMPERATURE = 0.07
 MIN_TEMPERATURE = 0.01
-_MIN_BLOCK, _MIN_BLOCKS = 32, 8  # below these, one masked product is faster than blocks
-
-
-class Scene(NamedTuple):
-    """All that can be computed from images before their boxes are known."""
-
-    features: Float[Array, "batch patches features"]
-    prefix: KeyValues | None  # [layers batch ...]; None under literal attention, where it depends on the box
-
-
-class Context(NamedTuple):
-    """Prefixes and the box tokens that go with each: one prefix an image, or under literal attention one a box."""
-
-    prefix: KeyValues  # [layers prefixes ...]
-    box_tokens: Float[Array, "prefixes slots width"]
 
 
 def unit_length(x: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
@@ -46,123 +32,126 @@ def unit_length(x: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
 
 
 class FlexRel(nn.Module):
+    """Its methods follow the data: `encode`, `scene`, `context`, `read`, and then `logits` or `embedding`."""
+
     config: ModelConfig
     compute: ComputeConfig
 
     def setup(self) -> None:
-        config, dtype, width = self.config, self.compute.dtype, self.config.decoder.width
+        config = self.config
+        dtype = self.compute.dtype
+        width = config.decoder.width
         self.encoder = ViT(config.encoder, self.compute)
         self.projection = dense("projection", width, ("features",), ("width",), dtype)
         self.box_token = BoxToken(width, config.box_token == "pooled", config.styles, dtype)
         self.tokens = embedding("tokens", config.vocab_size, width, "vocab", dtype, stddev=0.5)
-        self.positions = embedding("positions", vocabulary.MAX_SEGMENT_TOKENS, width, "positions", dtype, stddev=0.5)
-        self.countdown = embedding("countdown", vocabulary.MAX_WORDS + 1, width, "positions", dtype, stddev=0.5)
+        self.positions = embedding("positions", MAX_SEGMENT_TOKENS, width, "positions", dtype, stddev=0.5)
+        self.countdown = embedding("countdown", MAX_WORDS + 1, width, "positions", dtype, stddev=0.5)
         self.decoder = Transformer(config.decoder, self.compute)
         self.norm = layer_norm("norm", dtype)
         self.caption_head = dense("caption_head", config.vocab_size, ("width",), ("vocab",), dtype, scale=0.1)
         self.relational_head = dense("relational_head", config.embedding_size, ("width",), (None,), dtype)
-        self.log_temperature = self.param(
-            "log_temperature", named(nn.initializers.constant(math.log(INITIAL_TEMPERATURE))), ()
-        )
+        initial_temperature = nn.initializers.constant(math.log(INITIAL_TEMPERATURE))
+        self.log_temperature = self.param("log_temperature", named(initial_temperature), ())
 
-    def __call__(
-        self,
-        images: UInt8[Array, "batch size size 3"] | Float[Array, "batch patches features"],
-        boxes: Float[Array, "batch slots 4"],
-        styles: Int[Array, "batch slots"],
-        tokens: Int[Array, "batch groups tokens"],
-        segments: Int[Array, "batch groups tokens"],
-        positions: Int[Array, "batch groups tokens"],
-        words_left: Int[Array, "batch groups tokens"],
-        longest_segment: int = 0,
-    ) -> Tokens:
-        """The last state of every token. Given `longest_segment`, attention skips the keys that are further back."""
-        context, text = self.context(self.scene(images), boxes, styles), (tokens, segments, positions, words_left)
-        length, block = tokens.shape[-1], max(longest_segment, _MIN_BLOCK)
-        if (
-            not longest_segment
-            or length % block
-            or length < _MIN_BLOCKS * block
-            or self.compute.attention_kernel != "xla"
-        ):
-            return self.read(context, *text)
-        tokens, segments, positions, words_left = (x.reshape(len(x), -1, block) for x in text)
-        before = jnp.roll(segments, 1, axis=1).at[:, 0].set(-2)  # no segment has that number
-        same = segments[..., None] == jnp.concatenate([before, segments], axis=-1)[..., None, :]
-        mask = same & jnp.tri(block, 2 * block, block, dtype=bool)
-        return self.extend(context, tokens, segments, positions, words_left, mask, None)[0].reshape(*text[0].shape, -1)
+    def __call__(self, features: Features, regions: Regions[Array], text: Text[Array]) -> Tokens:
+        """The decoder's last state for every token of the text.
 
-    def encode(self, pixels: UInt8[Array, "batch size size 3"]) -> Float[Array, "batch patches features"]:
+        Args:
+            features: What `encode` made of a batch of images.
+            regions: Each image's boxes and styles, [batch slots ...].
+            text: Each image's segments, [batch sequences tokens].
+        """
+        return self.read(self.context(self.scene(features), regions), text)
+
+    def encode(self, pixels: Real[Array, "batch size size 3"]) -> Features:
+        """The image encoder's features of pixels from 0 to 255, one vector for each patch."""
         return self.encoder(scale_pixels(pixels))
 
-    def scene(self, images: UInt8[Array, "batch size size 3"] | Float[Array, "batch patches features"]) -> Scene:
-        """Takes pixels, or what `encode` made of them."""
-        features = self.encode(images) if images.ndim == 4 else images.astype(self.compute.dtype)
-        shared = self.config.attention == "shared"
-        return Scene(features, self._prefix(self.projection(features), features.shape[1]) if shared else None)
+    def scene(self, features: Features) -> Scene:
+        """Does the work that does not depend on any box."""
+        return attention_mode(self.config).scene(self, features.astype(self.compute.dtype))
 
-    def context(self, scene: Scene, boxes: Float[Array, "batch slots 4"], styles: Int[Array, "batch slots"]) -> Context:
-        box_tokens = self.box_token(boxes, styles, scene.features)
-        if scene.prefix is not None:
-            return Context(scene.prefix, box_tokens)
-        # Patches see the box. Its own keys are left out of the prefix: the text stream starts with it, and there it
-        # sees the same patches and gets the same state.
-        box_tokens = box_tokens.reshape(-1, 1, box_tokens.shape[-1])
-        patches = jnp.repeat(self.projection(scene.features), boxes.shape[1], axis=0)
-        first = box_tokens + self._place(jnp.zeros((), int), jnp.zeros((), int))
-        return Context(self._prefix(jnp.concatenate([patches, first], axis=1), patches.shape[1]), box_tokens)
+    def context(self, scene: Scene, regions: Regions[Array]) -> Context:
+        """Does the work that depends on the boxes, and not on any text."""
+        return attention_mode(self.config).context(self, scene, self.box_token(regions, scene.features))
 
-    def _place(self, positions: Int[Array, " *tokens"], words_left: Int[Array, " *tokens"]) -> Array:
-        return self.positions(positions) + (self.countdown(words_left) if self.config.countdown else 0)
+    def read(self, context: Context, text: Text[Array]) -> Tokens:
+        """The states of whole segments. Each token sees its prefix and the earlier tokens of its own segment.
 
-    def _prefix(self, x: Float[Array, "prefixes tokens width"], patches: int) -> KeyValues:
-        _, own = self.decoder(x[:, None])
-        return KeyValues(own.keys[:, :, 0, :, :patches], own.values[:, :, 0, :, :patches])
-
-    def read(
-        self,
-        context: Context,
-        tokens: Int[Array, "batch groups tokens"],
-        segments: Int[Array, "batch groups tokens"],
-        positions: Int[Array, "batch groups tokens"],
-        words_left: Int[Array, "batch groups tokens"],
-    ) -> Tokens:
-        """The states of whole segments. Under literal attention, groups go in the order of their boxes."""
-        shape = tokens.shape
-        tokens, segments, positions, words_left = (
-            x.reshape(len(context.box_tokens), -1, shape[-1]) for x in (tokens, segments, positions, words_left)
-        )
-        mask = (segments[..., :, None] == segments[..., None, :]) & jnp.tri(shape[-1], dtype=bool)
-        states, _ = self.extend(context, tokens, segments, positions, words_left, mask, None)
+        The sequences are dealt to the context's prefixes in order, an equal number to each.
+        """
+        shape = text.tokens.shape
+        length = shape[-1]
+        text = jax.tree.map(lambda array: array.reshape(len(context.box_tokens), -1, length), text)
+        same_segment = text.slots[..., :, None] == text.slots[..., None, :]
+        states, _ = self.extend(context, text, same_segment & jnp.tri(length, dtype=bool))
         return states.reshape(*shape, -1)
 
     def extend(
         self,
         context: Context,
-        tokens: Int[Array, "prefixes groups tokens"],
-        segments: Int[Array, "prefixes groups tokens"],
-        positions: Int[Array, "#prefixes #groups tokens"],
-        words_left: Int[Array, "prefixes groups tokens"],
-        mask: Mask,
-        past: KeyValues | None,
+        text: Text[Array],
+        mask: Mask | None = None,
+        past: KeyValues | None = None,
+        past_mask: Mask | None = None,
     ) -> tuple[Tokens, KeyValues]:
-        """The text stream: the states of tokens that follow `past`, and their own keys and values."""
-        box_tokens = jax.vmap(lambda slots, index: jnp.take(slots, jnp.maximum(index, 0), axis=0, mode="clip"))(
-            context.box_tokens, segments
-        )
-        x = jnp.where((tokens == vocabulary.BOX)[..., None], box_tokens, self.tokens(tokens))
-        x, own = self.decoder(x + self._place(positions, words_left), mask, Memory(context.prefix, past))
-        return self.norm(x), own
+        """Runs the text stream on some more tokens.
+
+        Args:
+            context: The prefixes and box tokens.
+            text: The new tokens, [prefixes groups tokens].
+            mask: Which of the new tokens each of them sees. None is all those of its group.
+            past: When decoding, the keys and values that earlier calls returned.
+            past_mask: Which entries of `past` have been written.
+
+        Returns:
+            The new tokens' states, and their keys and values in every layer.
+        """
+        box_tokens = jax.vmap(_by_slot)(context.box_tokens, text.slots)
+        x = jnp.where((text.positions == 0)[..., None], box_tokens, self.tokens(text.tokens))
+        x += self._place(text.positions, text.words_left)
+        x, key_values = self.decoder(x, mask, Memory(context.prefix, past, past_mask))
+        return self.norm(x), key_values
 
     def logits(self, states: Tokens) -> Float[Array, "batch groups tokens vocab"]:
+        """The caption head: scores for the token that follows each state."""
         return constrain(self.caption_head(states), "batch", None, None, "vocab").astype(jnp.float32)
 
     def embedding(self, states: Float[Array, "*queries width"]) -> Float[Array, "*queries embedding"]:
+        """The relational head: a unit vector for the state of each QUERY token."""
         return unit_length(self.relational_head(states))
+
+    def image_tokens(self, features: Features) -> Float[Array, "batch tokens width"]:
+        """What the decoder reads of an image."""
+        return self.projection(features)
+
+    def segment_starts(self, box_tokens: BoxTokens) -> BoxTokens:
+        """Box tokens as the text stream reads them, at the start of a segment."""
+        zero = jnp.zeros((), int)
+        return box_tokens + self._place(positions=zero, words_left=zero)
+
+    def prefix(self, tokens: Float[Array, "prefixes tokens width"]) -> KeyValues:
+        """Runs the image stream, and keeps only its keys and values."""
+        _, key_values = self.decoder(tokens[:, None])
+        return jax.tree.map(lambda array: array[:, :, 0], key_values)
+
+    def _place(self, positions: Int[Array, " *tokens"], words_left: Int[Array, " *tokens"]) -> Array:
+        """Tells each token where it is in its segment."""
+        if self.config.countdown:
+            return self.positions(positions) + self.countdown(words_left)
+        return self.positions(positions)
 
     def every_output(self) -> tuple[Array, Array]:
         """Touches every weight, for `init`."""
-        size, slot = self.config.input_size, jnp.zeros((1, 1), int)
-        token = slot[..., None]
-        states = self(jnp.zeros((1, size, size, 3), jnp.uint8), jnp.zeros((1, 1, 4)), slot, token, token, token, token)
+        size = self.config.input_size
+        features = self.encode(jnp.zeros((1, size, size, 3), jnp.uint8))
+        regions = Regions(boxes=jnp.zeros((1, 1, 4)), styles=jnp.zeros((1, 1), int))
+        zero = jnp.zeros((1, 1, 1), int)
+        states = self(features, regions, Text(tokens=zero, slots=zero, positions=zero, words_left=zero))
         return self.logits(states), self.embedding(states)
+
+
+def _by_slot(box_tokens: Float[Array, "slots width"], slots: Int[Array, " *tokens"]) -> Float[Array, "*tokens width"]:
+    """Looks up box tokens. Padding gets the first, and a prefix with one box token gives it to any slot."""
+    return box_tokens[slots.clip(0, len(box_tokens) - 1)]

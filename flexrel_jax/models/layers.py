@@ -12,8 +12,10 @@ from flexrel_jax.models.axes import Axes, constrain, named
 
 
 def _matrix_product(x: Array, kernel: Array, axes: tuple[tuple[Sequence[int], ...], ...], **options: Any) -> Array:
-    """`dot_general` over the last axes of `x`, on two matrices. With more axes, XLA's CPU backend copies activations
-    into transposed layouts for the gradient."""
+    """Does a dense layer's `dot_general` as a product of two matrices.
+
+    With more axes, XLA's CPU backend copies activations into transposed layouts for the gradient.
+    """
     summed = len(axes[0][0])
     size = math.prod(kernel.shape[:summed])
     product = jnp.matmul(x.reshape(-1, size), kernel.reshape(size, -1), **options)
@@ -60,4 +62,5 @@ class _Table(nn.Embed):
 
 
 def embedding(name: str, count: int, width: int, axis: str | None, dtype: str, stddev: float = 0.02) -> nn.Embed:
+    """A table of `count` vectors. `axis` is the logical name of its rows."""
     return _Table(count, width, dtype, embedding_init=named(nn.initializers.normal(stddev), axis, "width"), name=name)

@@ -3,19 +3,18 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from flexrel_jax.models.attention import Attention, KeyValues, Mask, Memory
+from flexrel_jax.models.attention import NO_MEMORY, Attention, KeyValues, Mask, Memory
 from flexrel_jax.models.axes import constrain
 from flexrel_jax.models.config import ComputeConfig, TowerSize
 from flexrel_jax.models.layers import dense, layer_norm
 
-# Groups are sequences that cannot see each other, but share their batch entry's prefix.
 Tokens = Float[Array, "batch groups tokens width"]
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -27,7 +26,6 @@ _REMAT_POLICIES = {
     "matmuls": jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
     "full": jax.checkpoint_policies.nothing_saveable,
 }
-NO_MEMORY = Memory()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +44,14 @@ class Mlp(nn.Module):
 
     @nn.compact
     def __call__(self, x: Tokens) -> Tokens:
-        hidden = constrain(dense("up", self.size.mlp, ("width",), ("mlp",), self.dtype)(x), "batch", None, None, "mlp")
-        return dense("down", self.size.width, ("mlp",), ("width",), self.dtype)(ACTIVATIONS[self.activation](hidden))
+        hidden = dense("up", self.size.mlp, ("width",), ("mlp",), self.dtype)(x)
+        hidden = ACTIVATIONS[self.activation](constrain(hidden, "batch", None, None, "mlp"))
+        return dense("down", self.size.width, ("mlp",), ("width",), self.dtype)(hidden)
 
 
 class Block(nn.Module):
+    """One layer: attention, then an MLP, each with a norm and a residual connection."""
+
     size: TowerSize
     compute: ComputeConfig
     style: BlockStyle
@@ -63,13 +64,21 @@ class Block(nn.Module):
         mlp_norm = layer_norm("mlp_norm", self.compute.dtype, self.style.epsilon)
 
         if self.style.post_norm:
-            attended, own = attention(x, x, mask, memory)
+            attended, key_values = attention(x, x, mask, memory)
             x = attention_norm(constrain(x + attended, "batch"))
-            return mlp_norm(constrain(x + mlp(x), "batch")), own
+            return mlp_norm(constrain(x + mlp(x), "batch")), key_values
         normed = attention_norm(x)
-        attended, own = attention(normed, normed, mask, memory)
+        attended, key_values = attention(normed, normed, mask, memory)
         x = constrain(x + attended, "batch")
-        return constrain(x + mlp(mlp_norm(x)), "batch"), own
+        return constrain(x + mlp(mlp_norm(x)), "batch"), key_values
+
+
+class _Layer(NamedTuple):
+    """What differs from one layer to the next. Stacked on a leading axis, it is what the scan goes through."""
+
+    weights: Any
+    prefix: KeyValues | None
+    past: KeyValues | None
 
 
 class Transformer(nn.Module):
@@ -94,22 +103,36 @@ class Transformer(nn.Module):
         return nn.meta.add_axis(layers, 0, {nn.PARTITION_NAME: "layers"})
 
     def __call__(self, x: Tokens, mask: Mask | None = None, memory: Memory = NO_MEMORY) -> tuple[Tokens, KeyValues]:
-        """The last layer's output, and every layer's keys and values. `memory` too has a leading layer axis."""
+        """Runs the tokens through every layer.
 
-        def run_layer(x: Tokens, layer: tuple[Any, Memory]) -> Any:
-            weights, layer_memory = layer
-            return self._block().apply({"params": weights}, x, mask, layer_memory)
+        Args:
+            x: The tokens' embeddings.
+            mask: Which tokens of its group each token may see. None is all of them.
+            memory: What else they see. Its keys and values have a leading axis of layers.
+
+        Returns:
+            The last layer's output, and the tokens' keys and values in every layer.
+        """
+
+        def run_layer(x: Tokens, layer: _Layer) -> Any:
+            layer_memory = memory._replace(prefix=layer.prefix, past=layer.past)
+            return self._block().apply({"params": layer.weights}, x, mask, layer_memory)
 
         if self.compute.remat != "none":
             policy = _REMAT_POLICIES[self.compute.remat]
             run_layer = jax.checkpoint(run_layer, policy=policy, prevent_cse=not self.compute.scan)
-        x, layers = constrain(x.astype(self.compute.dtype), "batch"), (self.layers.value, memory)
+        x = constrain(x.astype(self.compute.dtype), "batch")
+        layers = _Layer(self.layers.value, memory.prefix, memory.past)
         if self.compute.scan:
             return jax.lax.scan(run_layer, x, layers)
+        return _unrolled_scan(run_layer, x, layers)
 
-        leaves, structure = jax.tree.flatten(layers)
-        outputs = []
-        for layer in zip(*map(jnp.unstack, leaves), strict=True):
-            x, own = run_layer(x, jax.tree.unflatten(structure, layer))
-            outputs.append(own)
-        return x, jax.tree.map(lambda *parts: jnp.stack(parts), *outputs)
+
+def _unrolled_scan(run_layer: Callable[[Tokens, _Layer], Any], x: Tokens, layers: _Layer) -> tuple[Tokens, KeyValues]:
+    """Does what `jax.lax.scan` does with a Python loop, which compiles more slowly and runs faster."""
+    leaves, structure = jax.tree.flatten(layers)
+    by_layer = []
+    for layer_leaves in zip(*map(jnp.unstack, leaves), strict=True):
+        x, key_values = run_layer(x, jax.tree.unflatten(structure, layer_leaves))
+        by_layer.append(key_values)
+    return x, jax.tree.map(lambda *arrays: jnp.stack(arrays), *by_layer)

@@ -2,7 +2,7 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Real
 
 from flexrel_jax.models.axes import named
 from flexrel_jax.models.config import ComputeConfig, EncoderConfig
@@ -10,25 +10,29 @@ from flexrel_jax.models.layers import dense, layer_norm
 from flexrel_jax.models.transformer import Transformer
 
 
-def scale_pixels(pixels: UInt8[Array, "batch size size 3"]) -> Float[Array, "batch size size 3"]:
-    """To [-1, 1]. Done on the device, so that hosts send a quarter of the bytes."""
+def scale_pixels(pixels: Real[Array, "batch size size 3"]) -> Float[Array, "batch size size 3"]:
+    """Maps 0 to 255 onto -1 to 1. It is done on the device, so that hosts send a quarter of the bytes."""
     return pixels.astype(jnp.float32) / 127.5 - 1
 
 
 def cut_patches(images: Float[Array, "batch size size 3"], patch: int) -> Float[Array, "batch patches pixels"]:
-    """Row by row. Pixels past the last whole patch are dropped, as a strided convolution drops them."""
-    batch, grid = len(images), images.shape[1] // patch
+    """Cuts images into flat patches, row by row. Pixels past the last whole patch are dropped."""
+    batch = len(images)
+    grid = images.shape[1] // patch
     cells = images[:, : grid * patch, : grid * patch].reshape(batch, grid, patch, grid, patch, 3)
     return cells.swapaxes(2, 3).reshape(batch, grid * grid, patch * patch * 3)
 
 
 class ViT(nn.Module):
+    """Gives one feature vector for each patch of an image."""
+
     config: EncoderConfig
     compute: ComputeConfig
 
     @nn.compact
     def __call__(self, images: Float[Array, "batch size size 3"]) -> Float[Array, "batch patches width"]:
-        size, dtype = self.config.size, self.compute.dtype
+        size = self.config.size
+        dtype = self.compute.dtype
         x = dense("patches", size.width, ("pixels",), ("width",), dtype)(cut_patches(images, self.config.patch))
         initializer = named(nn.initializers.normal(size.width**-0.5), "positions", "width")
         x += self.param("positions", initializer, x.shape[1:]).astype(dtype)

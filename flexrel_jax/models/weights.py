@@ -18,11 +18,12 @@ _NAMES_SHOWN = 8
 
 
 def flatten(variables: Mapping[str, Any]) -> Weights:
+    """Linen's nested variables as flat weights."""
     return traverse_util.flatten_dict(variables["params"], sep="/")
 
 
 def variables(weights: Weights) -> dict[str, Any]:
-    """The form that Linen's `apply` takes."""
+    """Flat weights in the form that Linen's `apply` takes."""
     return {"params": traverse_util.unflatten_dict(weights, sep="/")}
 
 
@@ -31,6 +32,7 @@ def under(prefix: str, weights: Weights) -> Weights:
 
 
 def fingerprint(weights: Weights, *settings: object) -> str:
+    """A short hash of the weights' values and of any settings that give them their meaning."""
     digest = hashlib.sha256(" ".join(map(str, settings)).encode())
     for name in sorted(weights):
         digest.update(np.ascontiguousarray(weights[name]).data)

@@ -1,8 +1,8 @@
 """Opens a config's training data and finds its tokenizer."""
 
 import dataclasses
-import itertools
 import logging
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +12,7 @@ from flexrel_jax.config.schema import Config
 from flexrel_jax.input_pipeline.order import DataOrder
 from flexrel_jax.input_pipeline.packing import Packer
 from flexrel_jax.input_pipeline.records import Record, Style
-from flexrel_jax.input_pipeline.rows import TrainingRows
+from flexrel_jax.input_pipeline.sampling import TrainingRows
 from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
 from flexrel_jax.input_pipeline.sources.catalogue import open_source
 from flexrel_jax.input_pipeline.support.errors import InputError
@@ -25,6 +25,7 @@ from flexrel_jax.pretrained.text_embedder import TextEmbedder
 from flexrel_jax.storage.any_model import read_facts, read_tokenizer
 from flexrel_jax.storage.saved_models import ModelFacts
 from flexrel_jax.storage.workdir import Workdir
+from flexrel_jax.training.program import row_layout
 
 logger = logging.getLogger(__name__)
 
@@ -33,19 +34,24 @@ _TOKENIZER_TEXTS_PER_IMAGE = 200
 
 
 class TrainingData:
+    """The sources that a config trains on, and what follows from them."""
+
     def __init__(self, config: Config) -> None:
         if not config.data.train:
             raise InputError("data.train names no source to train on.")
-        self._config, self.skips = config, SkipReport()
+        self._config = config
+        self.skips = SkipReport()
         self.sources = {name: open_source(source, self.skips) for name, source in sorted(config.data.train.items())}
         self.skips.log()
 
     @property
     def relational(self) -> bool:
         """Whether there is a relational loss: it needs a weight and anonymous captions."""
-        return self._config.relational.weight > 0 and any(Style.ANONYMOUS in s.styles for s in self.sources.values())
+        has_anonymous_captions = any(Style.ANONYMOUS in source.styles for source in self.sources.values())
+        return self._config.relational.weight > 0 and has_anonymous_captions
 
     def describe(self) -> dict[str, Any]:
+        """What a run stores about its data, so that it resumes only on the same."""
         return {
             name: {"images": len(source), "content": source.fingerprint, "weight": self._config.data.train[name].weight}
             for name, source in self.sources.items()
@@ -56,47 +62,59 @@ class TrainingData:
         config = self._config
         start = str(workdir.path) if workdir.latest_step() else config.init_from
         earlier = read_facts(start) if start else ModelFacts(config.model)
-        labelled = [s for s in self.sources.values() if Style.LABEL in s.styles and config.data.style_weights.label]
-        labels = sorted({*earlier.labels, *(name for source in labelled for name in source.class_names)})
-        return ModelFacts(
-            config.model, config.relational.text_model if self.relational else earlier.text_model, tuple(labels)
-        )
+        labels = set(earlier.labels)
+        for source in self.sources.values():
+            if Style.LABEL in source.styles and config.data.style_weights.label:
+                labels.update(source.class_names)
+        text_model = config.relational.text_model if self.relational else earlier.text_model
+        return ModelFacts(config.model, text_model, tuple(sorted(labels)))
 
     def rows(
         self, tokenizer: Tokenizer, text_embedder: TextEmbedder | None, load_image: Callable[[Record], np.ndarray]
     ) -> TrainingRows:
-        data, sources = self._config.data, list(self.sources.values())
-        weights = [data.train[name].weight for name in self.sources]
-        order = DataOrder([len(source) for source in sources], weights, self._config.seed, data.shuffle_block)
-        tokenize = text_embedder.tokenize if text_embedder else None
-        packer = Packer(
-            self._config.row_layout, tokenizer, tokenize, dataclasses.astuple(data.style_weights), self.skips
+        """The function from a position in the run to its row."""
+        data = self._config.data
+        order = DataOrder(
+            sizes=[len(source) for source in self.sources.values()],
+            weights=[data.train[name].weight for name in self.sources],
+            seed=self._config.seed,
+            shuffle_block=data.shuffle_block,
         )
-        return TrainingRows(sources, order, packer, load_image)
+        packer = Packer(
+            layout=row_layout(self._config),
+            tokenizer=tokenizer,
+            tokenize_query_text=text_embedder.tokenize if text_embedder else None,
+            style_weights=dataclasses.astuple(data.style_weights),
+            skips=self.skips,
+        )
+        return TrainingRows(list(self.sources.values()), order, packer, load_image)
 
     def tokenizer(self, workdir: Workdir) -> Tokenizer:
+        """The run's tokenizer, which must fit the model's vocabulary."""
+        tokenizer = self._find_tokenizer(workdir)
+        vocab_size = self._config.model.vocab_size
+        if tokenizer.size > vocab_size:
+            raise InputError(f"model.vocab_size is {vocab_size}, and the tokenizer needs {tokenizer.size}.")
+        return tokenizer
+
+    def _find_tokenizer(self, workdir: Workdir) -> Tokenizer:
         """The one the config names, else the resumed run's, else that of `init_from`, else one trained on the data."""
         config = self._config
+        if config.tokenizer.endswith(".model"):
+            return SentencePieceTokenizer.read(as_path(config.tokenizer))
         if config.tokenizer:
-            is_file = config.tokenizer.endswith(".model")
-            tokenizer = SentencePieceTokenizer.read(
-                as_path(config.tokenizer) if is_file else model_file(config.tokenizer, "spiece.model")
-            )
-        elif workdir.latest_step():
-            tokenizer = SentencePieceTokenizer.read(workdir.tokenizer)
-        elif config.init_from:
-            tokenizer = read_tokenizer(config.init_from)
-        else:
-            tokenizer = SentencePieceTokenizer.train(list(self._sample_texts()), config.model.vocab_size)
-            logger.info("Trained a tokenizer of %s tokens", f"{tokenizer.size:,}")
-        if tokenizer.size > config.model.vocab_size:
-            raise InputError(
-                f"model.vocab_size is {config.model.vocab_size}, and the tokenizer needs {tokenizer.size}."
-            )
+            return SentencePieceTokenizer.read(model_file(config.tokenizer, "spiece.model"))
+        if workdir.latest_step():
+            return read_tokenizer(str(workdir.path))
+        if config.init_from:
+            return read_tokenizer(config.init_from)
+        tokenizer = SentencePieceTokenizer.train(list(self._sample_texts()), config.model.vocab_size)
+        logger.info("Trained a tokenizer of %s tokens", f"{tokenizer.size:,}")
         return tokenizer
 
     def _sample_texts(self) -> Iterator[str]:
         for source in self.sources.values():
-            indices = range(0, len(source), -(-len(source) // _TOKENIZER_IMAGES) | 1)
-            for index in progress(indices, "Sampling text", "images"):
-                yield from itertools.islice(source[index].texts, _TOKENIZER_TEXTS_PER_IMAGE)
+            # An odd stride, so that data which alternates between kinds gives all of them.
+            stride = math.ceil(len(source) / _TOKENIZER_IMAGES) | 1
+            for index in progress(range(0, len(source), stride), "Sampling text", "images"):
+                yield from source[index].texts[:_TOKENIZER_TEXTS_PER_IMAGE]

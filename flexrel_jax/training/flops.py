@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from flexrel_jax.models.config import ModelConfig, TowerSize
+from flexrel_jax.models.prefixes import attention_mode
 
 EncoderMode = Literal["trained", "frozen", "cached"]
 
@@ -26,24 +27,30 @@ _PEAK_TERAFLOPS = {
 }
 
 
-def _layer(size: TowerSize, tokens: float, keys: float) -> float:
+def _layer_flops(size: TowerSize, tokens: float, keys: float) -> float:
+    """One layer's forward pass, in which each token attends to `keys` keys."""
     return tokens * size.width * (8 * size.width + 4 * size.mlp + 4 * keys)
 
 
 def encoder_flops(model: ModelConfig) -> float:
-    """One image, forward."""
-    size, patches = model.encoder.size, model.grid**2
-    return 2 * patches * 3 * model.encoder.patch**2 * size.width + size.depth * _layer(size, patches, patches)
+    """The encoder's forward pass on one image."""
+    size = model.encoder.size
+    patches = model.grid**2
+    embedding = 2 * patches * 3 * model.encoder.patch**2 * size.width
+    return embedding + size.depth * _layer_flops(size, patches, patches)
 
 
 def decoder_flops(model: ModelConfig, images: float, segments: float, tokens: float) -> float:
-    """Forward. The last layer only makes the patches' keys and values, since nothing reads their output."""
-    size, patches = model.decoder, model.grid**2
-    prefix = (size.depth - 1) * _layer(size, patches, patches) + 4 * patches * size.width**2
+    """The decoder's forward pass on a batch with this many images, segments and text tokens in all."""
+    size = model.decoder
+    patches = model.grid**2
     projection = 2 * patches * model.encoder.size.width * size.width
-    own_keys = (tokens / max(segments, 1) + 1) / 2
-    text = size.depth * _layer(size, tokens, patches + own_keys) + 2 * tokens * size.width * model.vocab_size
-    return images * projection + (images if model.attention == "shared" else segments) * prefix + text
+    # Of the last layer only the patches' keys and values count, since nothing reads their output.
+    prefix = (size.depth - 1) * _layer_flops(size, patches, patches) + 4 * patches * size.width**2
+    keys_in_segment = (tokens / max(segments, 1) + 1) / 2
+    text = size.depth * _layer_flops(size, tokens, patches + keys_in_segment)
+    logits = 2 * tokens * size.width * model.vocab_size
+    return images * projection + attention_mode(model).prefix_count(images, segments) * prefix + text + logits
 
 
 def training_flops(model: ModelConfig, encoder: EncoderMode, images: float, segments: float, tokens: float) -> float:
@@ -52,13 +59,17 @@ def training_flops(model: ModelConfig, encoder: EncoderMode, images: float, segm
 
 
 def published_peak_flops(device_kind: str) -> float | None:
-    return next((peak * 1e12 for kind, peak in _PEAK_TERAFLOPS.items() if device_kind.startswith(kind)), None)
+    for kind, teraflops in _PEAK_TERAFLOPS.items():
+        if device_kind.startswith(kind):
+            return teraflops * 1e12
+    return None
 
 
 @functools.cache
 def measured_peak_flops(dtype: str, size: int) -> float:
     """The best of a few square matrix products on one device."""
-    matrix, square = jnp.ones((size, size), dtype), jax.jit(lambda x: x @ x)
+    matrix = jnp.ones((size, size), dtype)
+    square = jax.jit(lambda x: x @ x)
     seconds = []
     for _ in range(6):
         start = time.perf_counter()
@@ -68,7 +79,7 @@ def measured_peak_flops(dtype: str, size: int) -> float:
 
 
 def peak_flops(dtype: str) -> float:
-    """Of all devices: the published figure, or else a measured one. A host's CPU devices share its cores."""
+    """The peak FLOP/s of all devices, as published or else as measured. A host's CPU devices share its cores."""
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         return jax.process_count() * measured_peak_flops(dtype, 1024)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from flexrel_jax.input_pipeline import vocabulary
+from flexrel_jax.input_pipeline.rows import NO_TARGET
 from flexrel_jax.models.axes import constrain
 from flexrel_jax.models.flexrel import MIN_TEMPERATURE
 
@@ -36,8 +36,8 @@ class ExtraLoss(NamedTuple):
 
 def caption_loss_sum(logits: Float[Array, "*tokens vocab"], targets: Int[Array, " *tokens"]) -> Float[Array, ""]:
     """Next-token cross-entropy, summed so that microbatches can share the whole batch's token count."""
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
-    return jnp.where(targets == vocabulary.PAD, 0, losses).sum()
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets.clip(min=0))
+    return jnp.where(targets == NO_TARGET, 0, losses).sum()
 
 
 def relational_loss(

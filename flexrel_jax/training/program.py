@@ -11,21 +11,38 @@ from jax.sharding import Mesh
 
 from flexrel_jax.config.schema import Config
 from flexrel_jax.distributed import mesh as meshes
-from flexrel_jax.input_pipeline.packing import Row
+from flexrel_jax.input_pipeline.rows import Row, RowLayout
 from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.import_paths import import_with_options
 from flexrel_jax.models.flexrel import FlexRel
+from flexrel_jax.models.prefixes import attention_mode
 from flexrel_jax.models.weights import Weights, describe_weights, init_weights, under
 from flexrel_jax.pretrained.hashed_words import STAND_IN
 from flexrel_jax.pretrained.text_embedder import text_weight_shapes
 from flexrel_jax.pretrained.text_models import text_module
 from flexrel_jax.training import flops
+from flexrel_jax.training.losses import ExtraLoss
 from flexrel_jax.training.optimizer import Optimizer, TrainState, multipliers, warmup_cosine
 from flexrel_jax.training.step import Objective, train_step
 
 _MINILM_WIDTH = 384
 
 
+def row_layout(config: Config) -> RowLayout:
+    """The shape of a config's rows."""
+    return RowLayout(
+        max_regions=config.data.max_regions,
+        max_region_tokens=config.data.max_region_tokens,
+        token_budget=config.data.token_budget,
+        queries=config.relational.queries,
+        query_text_tokens=config.relational.text_tokens,
+        packed=attention_mode(config.model).packs_segments,
+        predicts_length=config.model.predicts_length,
+    )
+
+
 def build_optimizer(config: Config, names: list[str]) -> Optimizer:
+    """The config's optimizer, with its patterns matched against the names of the model's weights."""
     settings = config.optimizer
     unfrozen = multipliers(names, [(pattern, 0.0) for pattern in settings.frozen], default=1.0)
     rates = multipliers(names, settings.lr_multipliers, default=1.0)
@@ -43,24 +60,39 @@ def build_optimizer(config: Config, names: list[str]) -> Optimizer:
 
 
 def encoder_is_frozen(config: Config, weights: Weights) -> bool:
-    patterns = config.optimizer.frozen
-    return all(any(re.fullmatch(pattern, name) for pattern in patterns) for name in under("encoder/", weights))
+    def is_frozen(name: str) -> bool:
+        return any(re.fullmatch(pattern, name) for pattern in config.optimizer.frozen)
+
+    return all(map(is_frozen, under("encoder/", weights)))
+
+
+def _import_extra_losses(config: Config) -> dict[str, ExtraLoss]:
+    return {
+        name: ExtraLoss(import_with_options(term.path, term.options, "loss"), term.weight)
+        for name, term in config.extra_losses.items()
+    }
+
+
+def _check_sizes(config: Config, mesh: Mesh, relational: bool) -> None:
+    shards = meshes.batch_shards(mesh)
+    if config.batch_size % (shards * config.microbatches):
+        raise InputError(
+            f"batch_size {config.batch_size} must be a multiple of {shards * config.microbatches}: "
+            f"{shards} devices that split the batch, times {config.microbatches} microbatches."
+        )
+    if relational and config.relational.text_model != STAND_IN and config.model.embedding_size != _MINILM_WIDTH:
+        raise InputError(f"model.embedding_size must be MiniLM's {_MINILM_WIDTH}, not {config.model.embedding_size}.")
 
 
 class TrainProgram:
+    """Everything about a run's train step that is known before any data is read."""
+
     def __init__(self, config: Config, mesh: Mesh, relational: bool) -> None:
         """`relational` says whether there is a relational loss to compute."""
-        rows = meshes.batch_shards(mesh) * config.microbatches
-        if config.batch_size % rows:
-            raise InputError(
-                f"batch_size {config.batch_size} must be a multiple of {rows}: "
-                f"{meshes.batch_shards(mesh)} devices that split the batch, times {config.microbatches} microbatches."
-            )
-        if relational and config.relational.text_model != STAND_IN and config.model.embedding_size != _MINILM_WIDTH:
-            raise InputError(
-                f"model.embedding_size must be MiniLM's {_MINILM_WIDTH}, not {config.model.embedding_size}."
-            )
-        self.config, self.mesh = config, mesh
+        _check_sizes(config, mesh, relational)
+        self.config = config
+        self.mesh = mesh
+        self.layout = row_layout(config)
         self.model = FlexRel(config.model, meshes.compute_for(config.compute, mesh))
         weights = meshes.sharded_shapes(describe_weights(self.model), mesh)
         self.optimizer = build_optimizer(config, list(weights))
@@ -69,13 +101,14 @@ class TrainProgram:
         self.encoder_mode: flops.EncoderMode = "trained"
         if encoder_is_frozen(config, weights):
             self.encoder_mode = "cached" if config.data.cache_features else "frozen"
-        text = text_module(config.relational.text_model, config.model.embedding_size, self.model.compute)
+        text_embedder = text_module(config.relational.text_model, config.model.embedding_size, self.model.compute)
         self.objective = Objective(
             self.model,
-            text if relational else None,
+            text_embedder if relational else None,
             config.relational.weight,
             config.microbatches,
-            config.data.max_region_tokens,
+            cached_features=self.encoder_mode == "cached",
+            extra_losses=_import_extra_losses(config),
         )
 
     def initial_state(self, loaded: Weights) -> TrainState:
@@ -94,33 +127,37 @@ class TrainProgram:
         return state._replace(weights=state.weights | placed)
 
     def batch_shapes(self) -> Row[jax.ShapeDtypeStruct]:
+        """The shape and sharding of each array of the global batch."""
         model = self.config.model
-        image = np.empty((model.input_size, model.input_size, 3), np.uint8)
+        image: np.ndarray = np.empty((model.input_size, model.input_size, 3), np.uint8)
         if self.encoder_mode == "cached":
             image = np.empty((model.grid**2, model.encoder.size.width), np.float16)
-        return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(
-                (self.config.batch_size, *x.shape), x.dtype, sharding=meshes.by_batch(self.mesh)
-            ),
-            self.config.row_layout.empty_row(image),
-        )
+
+        def batched(array: np.ndarray) -> jax.ShapeDtypeStruct:
+            shape = (self.config.batch_size, *array.shape)
+            return jax.ShapeDtypeStruct(shape, array.dtype, sharding=meshes.by_batch(self.mesh))
+
+        return jax.tree.map(batched, self.layout.empty_row(image))
 
     def compile(self) -> jax.stages.Compiled:
-        """A function of (state, text weights, batch, step) that reuses the state's buffers."""
-        whole = meshes.replicated(self.mesh)
-        text = self.objective.text_embedder
-        text_shapes = {} if text is None else text_weight_shapes(text)
+        """Compiles `train_step` as a function of (state, text weights, batch, step) that reuses the state's buffers."""
+        text_embedder = self.objective.text_embedder
+        text_shapes = {} if text_embedder is None else text_weight_shapes(text_embedder)
 
         def step(*arguments: Any) -> Any:
             with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
                 return train_step(self.objective, self.optimizer, *arguments)
 
-        state, batch = jax.tree.map(lambda shape: shape.sharding, (self.state_shapes, self.batch_shapes()))
+        replicated = meshes.replicated(self.mesh)
+        state_shardings = jax.tree.map(lambda shape: shape.sharding, self.state_shapes)
         jitted = jax.jit(
-            step, in_shardings=(state, whole, batch, whole), out_shardings=(state, whole), donate_argnums=0
+            step,
+            in_shardings=(state_shardings, replicated, meshes.by_batch(self.mesh), replicated),
+            out_shardings=(state_shardings, replicated),
+            donate_argnums=0,
         )
         return jitted.lower(self.state_shapes, text_shapes, self.batch_shapes(), np.int32(0)).compile()
 
     def step_flops(self, segments: float, tokens: float) -> float:
-        """For a batch with this many segments and text tokens in all."""
+        """The model FLOPs of a step whose batch has this many segments and text tokens in all."""
         return flops.training_flops(self.config.model, self.encoder_mode, self.config.batch_size, segments, tokens)

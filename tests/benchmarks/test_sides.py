@@ -11,14 +11,14 @@ TINY = workloads.model_config(on_gpu=False, tiny=True)
 
 def test_the_peer_is_the_same_size():
     config = workloads.model_config(on_gpu=False)
-    own = sum(weight.value.size for weight in describe_weights(FlexRel(config, FLOAT32)).values())
-    assert sum(weight.numel() for weight in peer.Peer(config).parameters()) == pytest.approx(own, rel=0.005)
+    our_size = sum(weight.value.size for weight in describe_weights(FlexRel(config, FLOAT32)).values())
+    assert sum(weight.numel() for weight in peer.Peer(config).parameters()) == pytest.approx(our_size, rel=0.005)
 
 
 @pytest.mark.parametrize("side", ["ours", "peer"])
 def test_each_side_really_trains_and_writes_every_token(side):
     def build(case):
-        arguments = TINY, workloads.CASES[case], 2
+        arguments = (TINY, workloads.CASES[case], 2)
         return ours.build(*arguments) if side == "ours" else peer.build(*arguments, compiled=False)
 
     step = build("train_48")

@@ -5,9 +5,10 @@ import pytest
 from flexrel_jax.inference import decoding
 from flexrel_jax.inference.predictor import Predictor
 from flexrel_jax.inference.prompts import Prompt, Sampling, encode_prompts
-from flexrel_jax.input_pipeline import vocabulary
 from flexrel_jax.input_pipeline.formats.images import load_pixels
 from flexrel_jax.input_pipeline.records import Style
+from flexrel_jax.input_pipeline.rows import Regions, Text
+from flexrel_jax.input_pipeline.vocabulary import SPECIAL_TOKEN_COUNT, TokenKinds
 from flexrel_jax.models.config import FLOAT32
 from flexrel_jax.models.weights import variables
 from flexrel_jax.storage.workdir import Workdir
@@ -16,30 +17,34 @@ from tests.support.models import SCENES, pixels, random_model, tokenizer
 BOXES = [np.float32([[0, 0, 0.5, 0.5], [0.2, 0.3, 0.9, 1]]), np.float32([[0.1, 0.1, 0.3, 0.8]])]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("attention", ["shared", "literal"])
 def test_cached_decoding_equals_the_full_forward_pass(attention):
     model, saved = random_model(attention=attention)
-    anything = np.arange(model.config.vocab_size) >= vocabulary.FIRST_PIECE
-    kinds = decoding.TokenKinds(anything, anything, np.zeros_like(anything))
+    special = tokenizer().special
+    is_text = np.arange(model.config.vocab_size) >= SPECIAL_TOKEN_COUNT
+    kinds = TokenKinds(text=is_text, starts_word=is_text, bare_space=np.zeros_like(is_text))
     prompts = encode_prompts([Prompt(2)], Style.CAPTION, tokenizer())
+    regions = Regions(np.stack([BOXES[0]] * 2), np.zeros((2, 2), int))
 
     @jax.jit
     def both_ways(weights, prompts, kinds):
-        bound, boxes, styles = model.bind(weights), np.stack([BOXES[0]] * 2), np.zeros((2, 2), int)
-        context = bound.context(bound.scene(pixels(2)), boxes, styles)
-        written, log_probs = (x.reshape(2, 2, -1) for x in decoding.decode(bound, context, prompts, kinds, None, False))
-        tokens = jax.numpy.roll(written, 1, axis=-1).at[..., 0].set(vocabulary.BOX)
-        segments, positions = np.indices(tokens.shape)[1:]
+        bound = model.bind(weights)
+        features = bound.encode(pixels(2))
+        decoded = decoding.decode(bound, bound.context(bound.scene(features), regions), prompts, kinds, special)
+        written, log_probs = (array.reshape(2, 2, -1) for array in decoded)
+        tokens = jax.numpy.roll(written, 1, axis=-1).at[..., 0].set(special.box)
+        slots, positions = np.indices(tokens.shape)[1:]
         words_left = np.where(positions == 0, 0, np.maximum(3 - positions, 0))  # here every piece is a word
-        logits = bound.logits(bound(pixels(2), boxes, styles, tokens, segments, positions, words_left))
+        logits = bound.logits(bound(features, regions, Text(tokens, slots, positions, words_left)))
         return written, log_probs, jax.nn.log_softmax(logits)
 
     written, log_probs, full = map(np.asarray, both_ways(variables(saved.weights), prompts, kinds))
-    live = written != vocabulary.PAD
+    live = written != special.pad
     np.testing.assert_allclose(log_probs[live], np.take_along_axis(full, written[..., None], -1)[live, 0], atol=1e-5)
-    pieces = written >= vocabulary.FIRST_PIECE
+    pieces = is_text[written]
     assert pieces.sum() > 20
-    np.testing.assert_array_equal(written[pieces], np.where(anything, full, -np.inf).argmax(-1)[pieces])
+    np.testing.assert_array_equal(written[pieces], np.where(is_text, full, -np.inf).argmax(-1)[pieces])
 
 
 def test_exact_lengths_and_prefixes_hold_even_for_a_random_model():
@@ -53,7 +58,8 @@ def test_exact_lengths_and_prefixes_hold_even_for_a_random_model():
 
 def test_a_captions_likelihood_is_the_one_it_was_written_with(trained_run):
     predictor = Predictor(Workdir(trained_run).read_model(), FLOAT32)
-    scene, boxes = predictor.scene(load_pixels(SCENES[0], 48)[None]), [SCENES[0].boxes[1:2]]
+    scene = predictor.scene(load_pixels(SCENES[0], 48)[None])
+    boxes = [SCENES[0].boxes[1:2]]
     ((captions,),) = predictor.generate(scene, boxes, [Prompt(1), Prompt(4)], exact=True)
     (scores,) = predictor.log_likelihood(scene, boxes, [caption.text for caption in captions], Style.CAPTION)
     np.testing.assert_allclose(scores[0], [c.log_prob + c.length_log_prob for c in captions], atol=1e-4)
@@ -69,6 +75,7 @@ def test_a_sample_depends_on_the_seed_and_not_on_the_batch():
     assert sample([BOXES[0][::-1], BOXES[0]], 0)[0][0][0].text == first != sample(BOXES, 1)[0][1][0].text
 
 
+@pytest.mark.quick
 def test_the_nucleus_is_the_smallest_set_that_reaches_top_p():
     kept = np.isfinite(decoding.nucleus(np.log([0.1, 0.5, 0.15, 0.25]), 0.8))
     assert kept.tolist() == [False, True, True, True]

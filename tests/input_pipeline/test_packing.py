@@ -1,14 +1,18 @@
 import dataclasses
+import pathlib
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flexrel_jax.input_pipeline import vocabulary
-from flexrel_jax.input_pipeline.packing import NO_SEGMENT, Packer
-from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.input_pipeline.packing import Packer
+from flexrel_jax.input_pipeline.records import Record, Style
+from flexrel_jax.input_pipeline.rows import NO_SLOT, NO_TARGET
 from flexrel_jax.input_pipeline.support.skips import SkipReport
-from tests.support.models import LAYOUT, SCENES, tokenizer
+from tests.support.models import EMBEDDER, LAYOUT, SCENES, tokenizer
+
+pytestmark = pytest.mark.quick
 
 TEXTS = st.lists(st.sampled_from(["red", "circle", "a", "zebra"]), min_size=1, max_size=12).map(" ".join)
 
@@ -26,16 +30,47 @@ def test_each_segment_is_a_whole_text_with_its_own_box_and_length(texts, seed, p
     if row is None:
         assert skips.counts.total() == len(texts)
         return
-    assert (row.targets[row.segments == NO_SEGMENT] == vocabulary.PAD).all()
-    for slot in range(row.segments.max() + 1):
-        own, text = row.segments == slot, texts[round(row.boxes[slot, 0] * 20)]
-        tokens = row.tokens[own].tolist()
-        assert tokens[:2] == [vocabulary.BOX, vocabulary.length_token(len(text.split()))]
+    special = tokenizer().special
+    assert (row.targets[row.text.slots == NO_SLOT] == NO_TARGET).all()
+    for slot in range(row.text.slots.max() + 1):
+        in_segment = row.text.slots == slot
+        text = texts[round(row.regions.boxes[slot, 0] * 20)]
+        tokens = row.text.tokens[in_segment].tolist()
+        assert tokens[:2] == [special.box, special.length(len(text.split()))]
         assert tokenizer().decode(tokens) == text
-        assert row.targets[own].tolist() == [*tokens[1:], vocabulary.END]
-        assert row.words_left[own][[0, 1, -1]].tolist() == [0, len(text.split()), 0]
-        assert row.positions[own].tolist() == list(range(len(tokens)))
+        assert row.targets[in_segment].tolist() == [*tokens[1:], special.end]
+        assert row.text.words_left[in_segment][[0, 1, -1]].tolist() == [0, len(text.split()), 0]
+        assert row.text.positions[in_segment].tolist() == list(range(len(tokens)))
 
 
 def test_regions_are_sampled_afresh():
-    assert len({pack(SCENES[0], seed, SkipReport()).tokens.tobytes() for seed in range(5)}) == 5
+    assert len({pack(SCENES[0], seed, SkipReport()).text.tokens.tobytes() for seed in range(5)}) == 5
+
+
+def test_the_row_that_the_design_page_works_through():
+    """Each line of its table is a field of this row."""
+    boxes = np.float32([(0, 0, 1, 1), (0.1, 0.2, 0.4, 0.5), (0.5, 0.5, 0.9, 0.9)])
+    texts = ("{Subject} far from {Object}", "red circle", "square")
+    record = Record("1", "", boxes, texts, np.array([Style.ANONYMOUS, Style.CAPTION, Style.LABEL]))
+    layout = dataclasses.replace(LAYOUT, token_budget=10)
+    packer = Packer(layout, tokenizer(), EMBEDDER.tokenize, (1e9, 1, 0), SkipReport())
+    row = packer.pack(record, np.zeros(1), np.random.default_rng(0))
+
+    special = tokenizer().special
+    names = {special.pad: "PAD", special.end: "END", special.box: "BOX", special.query: "QUERY", NO_TARGET: "none"}
+    names |= {special.length(words): f"LENGTH-{words}" for words in (1, 2)}
+
+    def spelled(tokens):
+        return [names.get(token) or tokenizer().decode([token]) for token in tokens[0].tolist()]
+
+    table = {
+        "text.tokens": spelled(row.text.tokens),
+        "text.slots": row.text.slots[0],
+        "text.positions": row.text.positions[0],
+        "text.words_left": row.text.words_left[0],
+        "targets": spelled(row.targets),
+    }
+    page = (pathlib.Path(__file__).parents[2] / "docs/design.md").read_text()
+    for name, values in table.items():
+        assert f"| `{name}` | {' | '.join(map(str, values))} |" in page
+    assert row.queries.places.tolist() == [1]

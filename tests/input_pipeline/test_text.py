@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from flexrel_jax.input_pipeline.tokenizer import canonical, count_words
 from tests.support.models import tokenizer
 
+pytestmark = pytest.mark.quick
+
 
 @given(st.text(max_size=60))
 def test_any_text_round_trips_and_its_word_count_is_true(text):

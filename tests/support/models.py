@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from flexrel_jax.input_pipeline.formats.images import load_pixels
-from flexrel_jax.input_pipeline.packing import Packer, RowLayout
+from flexrel_jax.input_pipeline.packing import Packer
+from flexrel_jax.input_pipeline.rows import RowLayout
 from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
 from flexrel_jax.input_pipeline.sources.base import SourceConfig
 from flexrel_jax.input_pipeline.sources.scenes import DrawnScenes
@@ -34,9 +35,10 @@ def tokenizer():
 def random_model(**changes):
     """Every weight is random, biases too, so that no mistake hides behind a zero."""
     config = dataclasses.replace(CONFIG, **changes)
-    model, rng = FlexRel(config, FLOAT32), np.random.default_rng(0)
+    model = FlexRel(config, FLOAT32)
+    rng = np.random.default_rng(0)
     weights = jax.jit(functools.partial(init_weights, model))(jax.random.key(0))
-    weights = {name: np.float32(w + rng.normal(0, 0.05, w.shape)) for name, w in weights.items()}
+    weights = {name: np.float32(array + rng.normal(0, 0.05, array.shape)) for name, array in weights.items()}
     return model, SavedModel(ModelFacts(config), weights, tokenizer(), 0)
 
 
@@ -44,7 +46,8 @@ def pixels(count):
     return np.stack([load_pixels(SCENES[index], CONFIG.input_size) for index in range(count)])
 
 
-def batch(count, **layout):
-    packer = Packer(dataclasses.replace(LAYOUT, **layout), tokenizer(), EMBEDDER.tokenize, (1, 1, 1), SkipReport())
+def batch(count, vocabulary=None, **layout):
+    layout = dataclasses.replace(LAYOUT, **layout)
+    packer = Packer(layout, vocabulary or tokenizer(), EMBEDDER.tokenize, (1, 1, 1), SkipReport())
     rows = [packer.pack(SCENES[i], image, np.random.default_rng(i)) for i, image in enumerate(pixels(count))]
     return jax.tree.map(lambda *parts: np.stack(parts), *rows)
