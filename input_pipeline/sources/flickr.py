@@ -8,12 +8,11 @@ from etils import epath
 from jaxtyping import Float
 
 from flexrel_jax.input_pipeline import boxes as box_ops
-from flexrel_jax.input_pipeline.formats.tables import word_list
 from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.input_pipeline.sources.base import InMemorySource, SourceConfig
-from flexrel_jax.input_pipeline.sources.flickr_files import read_boxes, read_sentences
+from flexrel_jax.input_pipeline.sources.flickr_files import read_boxes, read_ids, read_sentences
 from flexrel_jax.input_pipeline.sources.phrase_captions import continued_phrases
-from flexrel_jax.input_pipeline.sources.phrase_nouns import Noun
+from flexrel_jax.input_pipeline.sources.phrase_nouns import Noun, singular
 from flexrel_jax.input_pipeline.sources.phrase_pieces import Piece, text_of
 from flexrel_jax.input_pipeline.sources.phrase_regions import Box, Regions, chosen_texts
 from flexrel_jax.input_pipeline.sources.phrase_relations import anonymous_sentence, find_relations
@@ -32,7 +31,7 @@ class RelatedPair(NamedTuple):
 
     box: Box  # the union of the two
     relations: frozenset[str]  # from all of the image's sentences: "riding", "sitting on"
-    nouns: frozenset[str]  # every head noun by which a sentence calls either thing
+    nouns: frozenset[str]  # every noun by which a sentence calls either thing, as one word in the singular
 
 
 class FlickrEntities(InMemorySource):
@@ -48,7 +47,7 @@ class FlickrEntities(InMemorySource):
         kinds = chosen_texts(config.annotations, TEXT_KINDS, "Flickr")
         if config.split not in SPLITS:
             raise unknown_name("Flickr split", config.split, SPLITS)
-        image_ids = word_list(root / f"{config.split}.txt")[: config.max_images or None]
+        image_ids = read_ids(root / f"{config.split}.txt")[: config.max_images or None]
 
         self.pairs: dict[str, list[RelatedPair]] = {}
         records = []
@@ -134,8 +133,9 @@ class _AnnotatedImage:
         pairs = []
         for entities, box in boxes.items():
             actions = frozenset(relation.action for relation in self._relations if relation.entities == entities)
-            heads = frozenset(noun.head for noun in self._nouns if noun.entity in entities and noun.names_something)
-            pairs.append(RelatedPair(box, actions, heads))
+            heads = [noun.head for noun in self._nouns if noun.entity in entities and noun.names_something]
+            nouns = frozenset(singular(head.split()[-1]) for head in heads)
+            pairs.append(RelatedPair(box, actions, nouns))
         return pairs
 
 

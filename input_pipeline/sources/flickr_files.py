@@ -9,7 +9,7 @@ from etils import epath
 from jaxtyping import Float
 
 from flexrel_jax.input_pipeline import boxes as box_ops
-from flexrel_jax.input_pipeline.formats.tables import text_lines
+from flexrel_jax.input_pipeline.formats.tables import text_lines, word_list
 from flexrel_jax.input_pipeline.sources import phrase_words as lexicon
 from flexrel_jax.input_pipeline.sources.phrase_nouns import Kind, Noun, kind_of_word
 from flexrel_jax.input_pipeline.sources.phrase_pieces import Piece, is_action_of, noun_piece, tag_words
@@ -30,9 +30,20 @@ _KINDS = {
 _STRAY_ENDINGS = lexicon.ADVERBS - {"back"} | {"open", "outside", "inside", "close", "full"}
 
 
+def read_ids(path: epath.Path) -> list[str]:
+    """Reads a split's image ids, in order."""
+    return word_list(_existing(path))
+
+
+def _existing(path: epath.Path) -> epath.Path:
+    if not path.exists():
+        raise InputError(f"{path}: cannot be read: there is no such file.")
+    return path
+
+
 def read_sentences(path: epath.Path) -> list[list[Piece]]:
     """Reads an image's sentences, in lower case and without their full stops."""
-    lines = [line.lower().strip().rstrip(". !") for line in text_lines(path)]
+    lines = [line.lower().strip().rstrip(". !") for line in text_lines(_existing(path))]
     return [parse_sentence(line) for line in lines if line]
 
 

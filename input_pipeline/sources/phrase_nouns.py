@@ -17,6 +17,8 @@ _NOT_A_NAME = (
     | lexicon.RELATIVES
     | {"and", "of", "'s"}
 )
+_IRREGULAR_SINGULARS = {"people": "person", "children": "child", "feet": "foot", "teeth": "tooth", "leaves": "leaf"}
+_ENDINGS = {"men": "man", "ies": "y", "ches": "ch", "shes": "sh", "sses": "ss", "xes": "x", "s": ""}  # longest first
 
 
 class Kind(enum.Enum):
@@ -104,6 +106,18 @@ def naming_words(words: Sequence[str]) -> Sequence[str]:
 
 def is_plural_word(word: str) -> bool:
     return word in lexicon.IRREGULAR_PLURALS or (word.endswith("s") and not word.endswith(("ss", "us", "'s", "tennis")))
+
+
+def singular(word: str) -> str:
+    """Gives the singular of a plural noun, and any other word as it is."""
+    if word in _IRREGULAR_SINGULARS:
+        return _IRREGULAR_SINGULARS[word]
+    if not is_plural_word(word):
+        return word
+    for plural_ending, singular_ending in _ENDINGS.items():
+        if word.endswith(plural_ending):
+            return word.removesuffix(plural_ending) + singular_ending
+    return word
 
 
 def kind_of_word(word: str) -> Kind:

@@ -35,7 +35,7 @@ ADVERBS = _words(
 OTHER_FUNCTION_WORDS = _words(
     "he she they there here we you i or but so if not no nor than then where when what how because though although "
     "until all just also almost about ready can could will would may might it's that's there's they're he's she's "
-    "whose well both still only too either next"
+    "whose well both still only too either next upside"
 )
 
 COLOURS = _words("black white brown red blue green yellow orange pink purple gray grey tan beige silver gold maroon")
