@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from flexrel_jax.api import Model, load
     from flexrel_jax.config.file_options import parse_options
     from flexrel_jax.config.loading import base_config, load_config
+    from flexrel_jax.evaluation.tasks.user_task import Task
     from flexrel_jax.inference.captions import Caption
     from flexrel_jax.input_pipeline.records import Record, Style
     from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
@@ -30,6 +31,7 @@ __all__ = [
     "Source",
     "SourceConfig",
     "Style",
+    "Task",
     "base_config",
     "load",
     "load_config",
@@ -54,6 +56,7 @@ _HOMES = {
     "Source": "input_pipeline.sources.base",
     "SourceConfig": "input_pipeline.sources.base",
     "SkipReport": "input_pipeline.support.skips",
+    "Task": "evaluation.tasks.user_task",
     "LossInputs": "training.losses",
 }
 
