@@ -7,6 +7,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("workdir", metavar="WORKDIR")
     parser.add_argument("output", metavar="OUT", help="a new folder")
     parser.add_argument("--step", type=int, metavar="N", help="a checkpoint other than the latest")
+    parser.add_argument(
+        "--trained-only",
+        action="store_true",
+        help="leave out the weights that a pretrained backbone already has, and name it",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -14,5 +19,5 @@ def run(args: argparse.Namespace) -> None:
     from flexrel_jax.storage.export import export
     from flexrel_jax.storage.workdir import Workdir
 
-    saved = export(Workdir(args.workdir), as_path(args.output), args.step)
+    saved = export(Workdir(args.workdir), as_path(args.output), args.step, args.trained_only)
     print(f"Exported step {saved.step} to {as_path(args.output)}")

@@ -99,7 +99,7 @@ def decode(
             step=step + 1,
             previous=token,
             words_left=count_down(tokens, kinds.starts_word, special)[..., step],
-            past=jax.tree.map(lambda old, new: _write_at(step, old, new), state.past, key_values),
+            past=state.past.write_at(step, key_values),
             decoded=Decoded(tokens, state.decoded.log_probs.at[..., step].set(log_prob)),
         )
 
@@ -123,10 +123,6 @@ def _initial_state(context: Context, groups: int, steps: int, special: SpecialTo
             log_probs=jnp.zeros((prefixes, groups, steps)),
         ),
     )
-
-
-def _write_at(step: Int[Array, ""], cache: Array, new: Array) -> Array:
-    return jax.lax.dynamic_update_slice_in_dim(cache, new, step, axis=-2)
 
 
 def _allowed_tokens(

@@ -18,8 +18,8 @@ from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.input_pipeline.rows import Regions
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.streams import in_batches
+from flexrel_jax.models.backbone import build_model
 from flexrel_jax.models.config import ComputeConfig
-from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.models.weights import variables
 from flexrel_jax.storage.saved_models import SavedModel
@@ -42,7 +42,9 @@ class Predictor:
     def __init__(self, saved: SavedModel, compute: ComputeConfig) -> None:
         self.mesh = meshes.local_mesh()
         self.tokenizer = saved.tokenizer
-        self.model = FlexRel(saved.config, meshes.compute_for(dataclasses.replace(compute, remat="none"), self.mesh))
+        self.model = build_model(
+            saved.config, meshes.compute_for(dataclasses.replace(compute, remat="none"), self.mesh)
+        )
         self.variables = jax.device_put(variables(saved.weights), meshes.replicated(self.mesh))
         unused_ids = saved.config.vocab_size - saved.tokenizer.size
         self._kinds = jax.tree.map(lambda kind: jnp.pad(kind, (0, unused_ids)), saved.tokenizer.kinds)

@@ -1,5 +1,6 @@
 """Multi-head attention over a sequence's own tokens and those that it remembers, such as its image's prefix."""
 
+import functools
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -10,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from flexrel_jax.models.axes import constrain
 from flexrel_jax.models.config import ComputeConfig, TowerSize
 from flexrel_jax.models.layers import dense
+from flexrel_jax.models.rotary import Rotation
 
 # Groups are sequences that cannot see each other, but share their batch entry's prefix.
 Mask = Bool[Array, "#batch #groups #queries keys"]
@@ -24,11 +26,19 @@ class KeyValues(NamedTuple):
     keys: Float[Array, "*batch heads tokens head_size"]
     values: Float[Array, "*batch heads tokens head_size"]
 
+    def write_at(self, position: Array, new: "KeyValues") -> "KeyValues":
+        """This cache, with new tokens' keys and values in it from a position on."""
+        return jax.tree.map(
+            lambda old, update: jax.lax.dynamic_update_slice_in_dim(old, update, position, -2), self, new
+        )
+
 
 class Memory(NamedTuple):
     """What tokens attend to besides the tokens of the same call."""
 
     prefix: KeyValues | None = None  # [batch ...]: seen whole by every group of the batch entry
+    regions: KeyValues | None = None  # [batch ...]: the tokens that a backbone is shown of each region
+    region_mask: Mask | None = None  # which of those are of the query's own region
     past: KeyValues | None = None  # [batch groups ...]: each group's earlier tokens, when decoding
     past_mask: Mask | None = None  # which of those have been written
 
@@ -50,7 +60,7 @@ def attend(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory
     The parts' logits are joined, and not their keys, so one prefix serves all of an image's groups with no copy.
 
     Args:
-        queries: One for each token and head.
+        queries: One for each token and head. Neighbouring heads may share one head of keys and values.
         current: The keys and values of this call's tokens, [batch groups heads tokens head_size].
         mask: Which of `current` each query may see. None is all of them.
         memory: The other keys and values.
@@ -61,6 +71,13 @@ def attend(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory
     parts.append(_Part(current, "bgh", mask))
     if memory.prefix is not None:
         parts.append(_Part(memory.prefix, "bh", None))
+    if memory.regions is not None:
+        parts.append(_Part(memory.regions, "bh", memory.region_mask))
+
+    # The heads that share keys become more queries of one head, so that the keys are not copied for them either.
+    shape = queries.shape
+    queries = queries.reshape(*shape[:2], current.keys.shape[-3], -1, shape[-1])
+    parts = [part._replace(mask=_repeat_rows(part.mask, queries.shape[-2])) for part in parts]
 
     queries = queries * queries.shape[-1] ** -0.5
     logits = [_logits(queries, part) for part in parts]
@@ -73,7 +90,11 @@ def attend(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory
         weights = jnp.exp(part_logits - peak)
         total += weights.sum(-1, keepdims=True)
         mixed += jnp.einsum(f"bghqk,{part.axes}kd->bghqd", weights.astype(queries.dtype), part.key_values.values)
-    return (mixed / total).astype(queries.dtype)
+    return (mixed / total).astype(queries.dtype).reshape(shape)
+
+
+def _repeat_rows(mask: Mask | None, rows: int) -> Mask | None:
+    return None if mask is None else jnp.tile(mask, (1, 1, rows // mask.shape[-2], 1))
 
 
 def _logits(queries: Heads, part: _Part) -> Float[Array, "batch groups heads queries keys"]:
@@ -85,7 +106,7 @@ def _logits(queries: Heads, part: _Part) -> Float[Array, "batch groups heads que
 def attend_fused(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory, kernel: str) -> Heads:
     """Gives the result of `attend` from one library kernel, which never holds the attention matrix.
 
-    It needs the keys in one array, so it takes a single group and no past.
+    It needs the keys in one array, so it takes a single group, and no memory but a prefix.
     """
     keys = current.keys[:, 0]
     values = current.values[:, 0]
@@ -113,7 +134,7 @@ def _cudnn_supports(queries: Heads, current: KeyValues, memory: Memory) -> bool:
     if memory.prefix is not None:
         lengths.append(memory.prefix.keys.shape[-2])
     fits = head_size % 8 == 0 and head_size <= 128 and all(length % 2 == 0 for length in lengths)
-    return fits and groups == 1 and memory.past is None
+    return fits and groups == 1 and memory.past is None and memory.regions is None
 
 
 class Attention(nn.Module):
@@ -121,6 +142,8 @@ class Attention(nn.Module):
 
     size: TowerSize
     compute: ComputeConfig
+    key_value_heads: int = 0  # 0 is one for each query head
+    bias: bool = True
 
     @nn.compact
     def __call__(
@@ -129,20 +152,25 @@ class Attention(nn.Module):
         source: Float[Array, "batch groups keys width"],
         mask: Mask | None,
         memory: Memory,
+        rotation: Rotation | None = None,
     ) -> tuple[Float[Array, "batch groups queries width"], KeyValues]:
         """Lets `x` attend to `source` and to the memory. Also returns the keys and values of `source`."""
-        dtype = self.compute.dtype
+        linear = functools.partial(dense, dtype=self.compute.dtype, bias=self.bias)
 
-        def project(name: str, inputs: Array) -> Heads:
-            heads = (self.size.heads, self.size.width // self.size.heads)
-            projected = dense(name, heads, ("width",), ("heads", "head_size"), dtype)(inputs)
+        def project(name: str, inputs: Array, heads: int) -> Heads:
+            projected = linear(name, (heads, self.size.head_size), ("width",), ("heads", "head_size"))(inputs)
             return constrain(projected.swapaxes(2, 3), "batch", None, "heads")
 
-        current = KeyValues(project("key", source), project("value", source))
-        queries = project("query", x)
+        keys = project("key", source, self.key_value_heads or self.size.heads)
+        values = project("value", source, self.key_value_heads or self.size.heads)
+        queries = project("query", x, self.size.heads)
+        if rotation is not None:
+            queries = rotation.turn(queries)
+            keys = rotation.turn(keys)
+
+        current = KeyValues(keys, values)
         if self.compute.attention_kernel == "cudnn" and _cudnn_supports(queries, current, memory):
             mixed = attend_fused(queries, current, mask, memory, "cudnn")
         else:
             mixed = attend(queries, current, mask, memory)
-        output = dense("out", self.size.width, ("heads", "head_size"), ("width",), dtype)(mixed.swapaxes(2, 3))
-        return output, current
+        return linear("out", self.size.width, ("heads", "head_size"), ("width",))(mixed.swapaxes(2, 3)), current

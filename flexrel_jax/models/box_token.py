@@ -32,16 +32,19 @@ class BoxToken(nn.Module):
     pooled: bool
     styled: bool
     dtype: str
+    scale: float = 1.0  # of its initial values
 
     @nn.compact
     def __call__(
         self, regions: Regions[Array], features: Float[Array, "batch patches features"]
     ) -> Float[Array, "batch slots width"]:
         # bfloat16 has 8 bits, too few for a coordinate.
-        token = dense("corners", self.width, (None,), ("width",), "float32")(regions.boxes).astype(self.dtype)
+        corners = dense("corners", self.width, (None,), ("width",), "float32", scale=self.scale**2)
+        token = corners(regions.boxes).astype(self.dtype)
         if self.styled:
-            token += embedding("styles", len(Style), self.width, None, self.dtype, stddev=1.0)(regions.styles)
+            token += embedding("styles", len(Style), self.width, None, self.dtype, stddev=self.scale)(regions.styles)
         if self.pooled:
             weights = overlap_weights(regions.boxes, math.isqrt(features.shape[1])).astype(self.dtype)
-            token += dense("pooled", self.width, ("features",), ("width",), self.dtype)(weights @ features)
+            pooled = dense("pooled", self.width, ("features",), ("width",), self.dtype, scale=self.scale**2)
+            token += pooled(weights @ features)
         return token

@@ -27,6 +27,10 @@ class TowerSize:
         if self.width % self.heads:
             raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
 
+    @property
+    def head_size(self) -> int:
+        return self.width // self.heads
+
 
 # big_vision's names.
 VIT_SIZES = {
@@ -72,6 +76,23 @@ class EncoderConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class BackboneConfig:
+    """A pretrained vision-language model to build on. `model_settings` fills these in from the model's own files."""
+
+    name: str = ""  # its Hugging Face id or folder; empty is the paper's architecture
+    region_grid: int = 2  # a region is shown to the decoder as this many tokens a side
+    pixel_shuffle: int = 1  # the connector joins this many patches a side into one token
+    key_value_heads: int = 0  # 0 is one for each query head
+    rotary_base: float = 10_000.0
+    norm_epsilon: float = 1e-6
+    before_image: tuple[int, ...] = ()  # the ids that its chat template puts around an image's tokens
+    after_image: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        require_positive(self, "region_grid", "pixel_shuffle", "rotary_base", "norm_epsilon")
+
+
+@dataclasses.dataclass(frozen=True)
 class ModelConfig:
     """The architecture. docs/design.md explains where its defaults depart from the paper."""
 
@@ -85,6 +106,8 @@ class ModelConfig:
     predicts_length: bool = True  # False puts no loss on LENGTH-K, as in FlexCap; every caption then needs a length
     countdown: bool = True  # each token is told how many of the K words are left; FlexCap must count them
     embedding_size: int = 384
+    backbone: BackboneConfig = BackboneConfig()
+    lora_rank: int = 0  # above 0, each matrix of the decoder gets a low-rank update, for text and not for the image
 
     def __post_init__(self) -> None:
         require_positive(self, "embedding_size")
@@ -92,6 +115,19 @@ class ModelConfig:
             raise ValueError(f"image_size {self.image_size} is below the patch size, {self.encoder.patch}")
         if self.vocab_size <= vocabulary.SPECIAL_TOKEN_COUNT:
             raise ValueError(f"vocab_size must be above the {vocabulary.SPECIAL_TOKEN_COUNT} special tokens")
+        if self.lora_rank < 0:
+            raise ValueError(f"lora_rank must be 0 or more, not {self.lora_rank}")
+        if self.backbone.name:
+            self._check_backbone()
+
+    def _check_backbone(self) -> None:
+        if not self.backbone.before_image:
+            raise ValueError("a backbone's sizes come from its files: set config.model to model_settings(BACKBONE)")
+        if self.attention != "shared":
+            raise ValueError("a backbone reads its image before any box, so attention must be 'shared'")
+        if self.grid % self.backbone.pixel_shuffle:
+            step = self.encoder.patch * self.backbone.pixel_shuffle
+            raise ValueError(f"image_size must be a multiple of {step} for this backbone, not {self.image_size}")
 
     @property
     def grid(self) -> int:

@@ -32,27 +32,35 @@ def unit_length(x: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
 
 
 class FlexRel(nn.Module):
-    """Its methods follow the data: `encode`, `scene`, `context`, `read`, and then `logits` or `embedding`."""
+    """Its methods follow the data: `encode`, `scene`, `context`, `read`, and then `logits` or `embedding`.
+
+    This is the paper's architecture. `BackboneFlexRel` builds the same model on a pretrained decoder.
+    """
 
     config: ModelConfig
     compute: ComputeConfig
 
     def setup(self) -> None:
+        self.encoder = ViT(self.config.encoder, self.compute)
+        self._set_up_decoder()
+        size = self.config.embedding_size
+        self.relational_head = dense("relational_head", size, ("width",), (None,), self.compute.dtype)
+        initial_temperature = nn.initializers.constant(math.log(INITIAL_TEMPERATURE))
+        self.log_temperature = self.param("log_temperature", named(initial_temperature), ())
+
+    @nn.nowrap
+    def _set_up_decoder(self) -> None:
         config = self.config
         dtype = self.compute.dtype
         width = config.decoder.width
-        self.encoder = ViT(config.encoder, self.compute)
         self.projection = dense("projection", width, ("features",), ("width",), dtype)
         self.box_token = BoxToken(width, config.box_token == "pooled", config.styles, dtype)
         self.tokens = embedding("tokens", config.vocab_size, width, "vocab", dtype, stddev=0.5)
         self.positions = embedding("positions", MAX_SEGMENT_TOKENS, width, "positions", dtype, stddev=0.5)
         self.countdown = embedding("countdown", MAX_WORDS + 1, width, "positions", dtype, stddev=0.5)
-        self.decoder = Transformer(config.decoder, self.compute)
-        self.norm = layer_norm("norm", dtype)
+        self.decoder = Transformer(config.decoder, self.compute, lora_rank=config.lora_rank)
+        self.norm: nn.Module = layer_norm("norm", dtype)
         self.caption_head = dense("caption_head", config.vocab_size, ("width",), ("vocab",), dtype, scale=0.1)
-        self.relational_head = dense("relational_head", config.embedding_size, ("width",), (None,), dtype)
-        initial_temperature = nn.initializers.constant(math.log(INITIAL_TEMPERATURE))
-        self.log_temperature = self.param("log_temperature", named(initial_temperature), ())
 
     def __call__(self, features: Features, regions: Regions[Array], text: Text[Array]) -> Tokens:
         """The decoder's last state for every token of the text.
@@ -109,9 +117,9 @@ class FlexRel(nn.Module):
             The new tokens' states, and their keys and values in every layer.
         """
         box_tokens = jax.vmap(_by_slot)(context.box_tokens, text.slots)
-        x = jnp.where((text.positions == 0)[..., None], box_tokens, self.tokens(text.tokens))
+        x = jnp.where((text.positions == 0)[..., None], box_tokens, self._embed_tokens(text.tokens))
         x += self._place(text.positions, text.words_left)
-        x, key_values = self.decoder(x, mask, Memory(context.prefix, past, past_mask))
+        x, key_values = self._run_text(x, text, context, mask, Memory(context.prefix, past=past, past_mask=past_mask))
         return self.norm(x), key_values
 
     def logits(self, states: Tokens) -> Float[Array, "batch groups tokens vocab"]:
@@ -135,6 +143,14 @@ class FlexRel(nn.Module):
         """Runs the image stream, and keeps only its keys and values."""
         _, key_values = self.decoder(tokens[:, None])
         return jax.tree.map(lambda array: array[:, :, 0], key_values)
+
+    def _embed_tokens(self, tokens: Int[Array, " *tokens"]) -> Float[Array, "*tokens width"]:
+        return self.tokens(tokens)
+
+    def _run_text(
+        self, x: Tokens, text: Text[Array], context: Context, mask: Mask | None, memory: Memory
+    ) -> tuple[Tokens, KeyValues]:
+        return self.decoder(x, mask, memory, lora=True)
 
     def _place(self, positions: Int[Array, " *tokens"], words_left: Int[Array, " *tokens"]) -> Array:
         """Tells each token where it is in its segment."""

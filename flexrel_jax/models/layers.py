@@ -55,6 +55,10 @@ def layer_norm(name: str, dtype: str, epsilon: float = 1e-6) -> nn.LayerNorm:
     )
 
 
+def rms_norm(name: str, dtype: str, epsilon: float) -> nn.RMSNorm:
+    return nn.RMSNorm(epsilon, dtype=dtype, scale_init=named(nn.initializers.ones, "width"), name=name)
+
+
 class _Table(nn.Embed):
     def __call__(self, inputs: Int[Array, " *ids"]) -> Float[Array, "*ids width"]:
         # Left split by width, the table's gradient makes the compiler gather the whole batch on every device.

@@ -32,6 +32,7 @@ class Context(NamedTuple):
 
     prefix: KeyValues  # [layers prefixes ...]
     box_tokens: Float[Array, "prefixes slots width"]
+    regions: KeyValues | None = None  # [layers prefixes ...]: a backbone's region tokens, slot by slot
 
 
 class Decoder(Protocol):

@@ -13,13 +13,16 @@ from jaxtyping import Array, Float
 from flexrel_jax.models.attention import NO_MEMORY, Attention, KeyValues, Mask, Memory
 from flexrel_jax.models.axes import constrain
 from flexrel_jax.models.config import ComputeConfig, TowerSize
-from flexrel_jax.models.layers import dense, layer_norm
+from flexrel_jax.models.layers import dense, layer_norm, rms_norm
+from flexrel_jax.models.lora import low_rank_updates
+from flexrel_jax.models.rotary import Rotation
 
 Tokens = Float[Array, "batch groups tokens width"]
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu_tanh": jax.nn.gelu,
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "silu": jax.nn.silu,
     "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
 }
 _REMAT_POLICIES = {
@@ -35,18 +38,27 @@ class BlockStyle:
     activation: str = "gelu_tanh"
     epsilon: float = 1e-6
     post_norm: bool = False
+    rms_norm: bool = False
+    bias: bool = True
+    gated_mlp: bool = False
+    key_value_heads: int = 0  # 0 is one for each query head
 
 
 class Mlp(nn.Module):
     size: TowerSize
     dtype: str
-    activation: str = "gelu_tanh"
+    style: BlockStyle = BlockStyle()
 
     @nn.compact
     def __call__(self, x: Tokens) -> Tokens:
-        hidden = dense("up", self.size.mlp, ("width",), ("mlp",), self.dtype)(x)
-        hidden = ACTIVATIONS[self.activation](constrain(hidden, "batch", None, None, "mlp"))
-        return dense("down", self.size.width, ("mlp",), ("width",), self.dtype)(hidden)
+        linear = functools.partial(dense, dtype=self.dtype, bias=self.style.bias)
+        activation = ACTIVATIONS[self.style.activation]
+
+        def widen(name: str) -> Array:
+            return constrain(linear(name, self.size.mlp, ("width",), ("mlp",))(x), "batch", None, None, "mlp")
+
+        hidden = activation(widen("gate")) * widen("up") if self.style.gated_mlp else activation(widen("up"))
+        return linear("down", self.size.width, ("mlp",), ("width",))(hidden)
 
 
 class Block(nn.Module):
@@ -57,18 +69,21 @@ class Block(nn.Module):
     style: BlockStyle
 
     @nn.compact
-    def __call__(self, x: Tokens, mask: Mask | None, memory: Memory) -> tuple[Tokens, KeyValues]:
-        attention = Attention(self.size, self.compute, name="attention")
-        mlp = Mlp(self.size, self.compute.dtype, self.style.activation, name="mlp")
-        attention_norm = layer_norm("attention_norm", self.compute.dtype, self.style.epsilon)
-        mlp_norm = layer_norm("mlp_norm", self.compute.dtype, self.style.epsilon)
+    def __call__(
+        self, x: Tokens, mask: Mask | None, memory: Memory, rotation: Rotation | None = None
+    ) -> tuple[Tokens, KeyValues]:
+        attention = Attention(self.size, self.compute, self.style.key_value_heads, self.style.bias, name="attention")
+        mlp = Mlp(self.size, self.compute.dtype, self.style, name="mlp")
+        norm = rms_norm if self.style.rms_norm else layer_norm
+        attention_norm = norm("attention_norm", self.compute.dtype, self.style.epsilon)
+        mlp_norm = norm("mlp_norm", self.compute.dtype, self.style.epsilon)
 
         if self.style.post_norm:
-            attended, key_values = attention(x, x, mask, memory)
+            attended, key_values = attention(x, x, mask, memory, rotation)
             x = attention_norm(constrain(x + attended, "batch"))
             return mlp_norm(constrain(x + mlp(x), "batch")), key_values
         normed = attention_norm(x)
-        attended, key_values = attention(normed, normed, mask, memory)
+        attended, key_values = attention(normed, normed, mask, memory, rotation)
         x = constrain(x + attended, "batch")
         return constrain(x + mlp(mlp_norm(x)), "batch"), key_values
 
@@ -78,6 +93,7 @@ class _Layer(NamedTuple):
 
     weights: Any
     prefix: KeyValues | None
+    regions: KeyValues | None
     past: KeyValues | None
 
 
@@ -87,6 +103,7 @@ class Transformer(nn.Module):
     size: TowerSize
     compute: ComputeConfig
     style: BlockStyle = BlockStyle()
+    lora_rank: int = 0
 
     def setup(self) -> None:
         self.layers = self.variable("params", "layers", self._init_layers)
@@ -99,30 +116,41 @@ class Transformer(nn.Module):
     def _init_layers(self) -> Any:
         x = jnp.zeros((1, 1, 1, self.size.width), self.compute.dtype)
         keys = jax.random.split(self.make_rng("params"), self.size.depth)
-        layers = jax.vmap(lambda key: self._block().init(key, x, None, NO_MEMORY)["params"])(keys)
+        with low_rank_updates(self.lora_rank):
+            layers = jax.vmap(lambda key: self._block().init(key, x, None, NO_MEMORY)["params"])(keys)
         return nn.meta.add_axis(layers, 0, {nn.PARTITION_NAME: "layers"})
 
-    def __call__(self, x: Tokens, mask: Mask | None = None, memory: Memory = NO_MEMORY) -> tuple[Tokens, KeyValues]:
+    def __call__(
+        self,
+        x: Tokens,
+        mask: Mask | None = None,
+        memory: Memory = NO_MEMORY,
+        rotation: Rotation | None = None,
+        lora: bool = False,
+    ) -> tuple[Tokens, KeyValues]:
         """Runs the tokens through every layer.
 
         Args:
             x: The tokens' embeddings.
             mask: Which tokens of its group each token may see. None is all of them.
             memory: What else they see. Its keys and values have a leading axis of layers.
+            rotation: The tokens' rotary positions, for a model that has them.
+            lora: Whether to add the low-rank updates, if the layers have any.
 
         Returns:
             The last layer's output, and the tokens' keys and values in every layer.
         """
 
         def run_layer(x: Tokens, layer: _Layer) -> Any:
-            layer_memory = memory._replace(prefix=layer.prefix, past=layer.past)
-            return self._block().apply({"params": layer.weights}, x, mask, layer_memory)
+            layer_memory = memory._replace(prefix=layer.prefix, regions=layer.regions, past=layer.past)
+            with low_rank_updates(self.lora_rank if lora else 0):
+                return self._block().apply({"params": layer.weights}, x, mask, layer_memory, rotation)
 
         if self.compute.remat != "none":
             policy = _REMAT_POLICIES[self.compute.remat]
             run_layer = jax.checkpoint(run_layer, policy=policy, prevent_cse=not self.compute.scan)
         x = constrain(x.astype(self.compute.dtype), "batch")
-        layers = _Layer(self.layers.value, memory.prefix, memory.past)
+        layers = _Layer(self.layers.value, memory.prefix, memory.regions, memory.past)
         if self.compute.scan:
             return jax.lax.scan(run_layer, x, layers)
         return _unrolled_scan(run_layer, x, layers)

@@ -15,12 +15,12 @@ def scale_pixels(pixels: Real[Array, "batch size size 3"]) -> Float[Array, "batc
     return pixels.astype(jnp.float32) / 127.5 - 1
 
 
-def cut_patches(images: Float[Array, "batch size size 3"], patch: int) -> Float[Array, "batch patches pixels"]:
+def cut_patches(images: Float[Array, "batch size size channels"], patch: int) -> Float[Array, "batch patches values"]:
     """Cuts images into flat patches, row by row. Pixels past the last whole patch are dropped."""
-    batch = len(images)
-    grid = images.shape[1] // patch
-    cells = images[:, : grid * patch, : grid * patch].reshape(batch, grid, patch, grid, patch, 3)
-    return cells.swapaxes(2, 3).reshape(batch, grid * grid, patch * patch * 3)
+    batch, size, _, channels = images.shape
+    grid = size // patch
+    cells = images[:, : grid * patch, : grid * patch].reshape(batch, grid, patch, grid, patch, channels)
+    return cells.swapaxes(2, 3).reshape(batch, grid * grid, patch * patch * channels)
 
 
 class ViT(nn.Module):

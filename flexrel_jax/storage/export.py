@@ -34,12 +34,12 @@ model.caption("photo.jpg", boxes=[40, 30, 200, 180], length=[1, 4, 8])
 """
 
 
-def export(workdir: Workdir, folder: epath.Path, step: int | None = None) -> SavedModel:
+def export(workdir: Workdir, folder: epath.Path, step: int | None = None, trained_only: bool = False) -> SavedModel:
     """Writes the checkpoint of `step`, or else the latest, to a new folder, and returns the model."""
     if (folder / CONFIG_FILE).exists() or (folder / CARD_FILE).exists() or folder == workdir.path:
         raise InputError(f"{folder}: already holds a model or a README. Choose a new folder.")
     saved = workdir.read_model(step)
-    write_export(folder, saved, _model_card(workdir, saved))
+    write_export(folder, saved, _model_card(workdir, saved), trained_only)
     return saved
 
 

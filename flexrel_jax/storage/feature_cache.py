@@ -32,7 +32,6 @@ from flexrel_jax.models.weights import Weights, fingerprint, under, variables
 logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
-_IMAGES_PER_DEVICE = 8
 _STORED_DTYPE = np.dtype(np.float16)
 
 
@@ -52,7 +51,7 @@ class FeatureCache:
         self._weights = under("encoder/", weights)
         self._image_size = model.config.input_size
         self._mesh = meshes.local_mesh()
-        self._batch_size = _IMAGES_PER_DEVICE * self._mesh.size
+        self._batch_size = meshes.images_at_once(self._mesh)
         encoder_hash = fingerprint(self._weights, _FORMAT_VERSION, self._image_size, model.compute.dtype)
         self._folder = root / "features" / encoder_hash
 

@@ -3,12 +3,15 @@
 import dataclasses
 import functools
 
+from flexrel_jax.input_pipeline.byte_pair_tokenizer import BytePairTokenizer
+from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
 from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 from flexrel_jax.models.config import ModelConfig
 from flexrel_jax.models.weights import Weights, fingerprint
+from flexrel_jax.pretrained.hub import model_file
 
-TOKENIZER_FILE = "tokenizer.model"  # in a workdir and in an export
-RUN_FILE = "run.json"  # in a workdir alone
+RUN_FILE = "run.json"
+NEWEST_FORMAT_VERSION = 2  # of runs and of exports
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +21,20 @@ class ModelFacts:
     config: ModelConfig
     text_model: str = ""  # what the relational head was trained against; empty if it was not trained
     labels: tuple[str, ...] = ()  # the class names it was trained on, which make a score supervised
+
+    @property
+    def format_version(self) -> int:
+        """Version 2 adds backbones and LoRA. A model with neither is stored as it always was."""
+        return 2 if self.config.backbone.name or self.config.lora_rank else 1
+
+    @property
+    def tokenizer_file(self) -> str:
+        return "tokenizer.json" if self.config.backbone.name else "tokenizer.model"
+
+    def read_tokenizer(self, model: str) -> Tokenizer:
+        """Reads the tokenizer from the workdir or the export that these facts describe."""
+        kind = BytePairTokenizer if self.config.backbone.name else SentencePieceTokenizer
+        return kind.read(model_file(model, self.tokenizer_file))
 
 
 @dataclasses.dataclass(frozen=True)

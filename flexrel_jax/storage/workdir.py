@@ -8,7 +8,6 @@ from typing import Any
 from flexrel_jax import __version__
 from flexrel_jax.config.schema import Config
 from flexrel_jax.config.validation import as_stored, parse_config
-from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import (
     PathLike,
@@ -19,9 +18,8 @@ from flexrel_jax.input_pipeline.support.files import (
 )
 from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 from flexrel_jax.storage import checkpoints
-from flexrel_jax.storage.saved_models import RUN_FILE, TOKENIZER_FILE, ModelFacts, SavedModel
+from flexrel_jax.storage.saved_models import NEWEST_FORMAT_VERSION, RUN_FILE, ModelFacts, SavedModel
 
-FORMAT_VERSION = 1
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow", "sentencepiece")
 
 
@@ -32,7 +30,6 @@ class Workdir:
         self.path = as_path(path)
         self.checkpoints = self.path / "checkpoints"
         self.description = self.path / RUN_FILE
-        self.tokenizer = self.path / TOKENIZER_FILE
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.skipped = self.path / "skipped.json"
@@ -51,9 +48,9 @@ class Workdir:
             data: Each training source's size, fingerprint and weight, by its name.
             facts: What the model learns from.
         """
-        write_atomically(self.tokenizer, tokenizer.model)
+        write_atomically(self.path / facts.tokenizer_file, tokenizer.model)
         description = {
-            "format_version": FORMAT_VERSION,
+            "format_version": facts.format_version,
             "config": as_stored(config),
             "tokenizer": tokenizer.fingerprint,
             "data": data,
@@ -65,7 +62,7 @@ class Workdir:
 
     def read_description(self) -> dict[str, Any]:
         if self.description.exists():
-            return read_versioned_json(self.description, FORMAT_VERSION)
+            return read_versioned_json(self.description, NEWEST_FORMAT_VERSION)
         if self.path.exists():
             raise InputError(f"{self.path}: has no {RUN_FILE}, so it is not a FlexRel run.")
         raise InputError(f"{self.path}: does not exist.")
@@ -85,7 +82,7 @@ class Workdir:
         return [json.loads(line) for line in whole_lines if line.strip()]
 
     def read_tokenizer(self) -> Tokenizer:
-        return SentencePieceTokenizer.read(self.tokenizer)
+        return self.read_facts().read_tokenizer(str(self.path))
 
     def read_model(self, step: int | None = None) -> SavedModel:
         """Reads the model at a checkpoint's step, or else at the latest."""

@@ -100,12 +100,14 @@ class TrainingData:
     def _find_tokenizer(self, workdir: Workdir) -> Tokenizer:
         """The one the config names, else the resumed run's, else that of `init_from`, else one trained on the data."""
         config = self._config
+        if config.model.backbone.name and not (config.init_from or workdir.latest_step()):
+            raise InputError(f"To train on a backbone, start from it: --config.init_from={config.model.backbone.name}")
         if config.tokenizer.endswith(".model"):
             return SentencePieceTokenizer.read(as_path(config.tokenizer))
         if config.tokenizer:
             return SentencePieceTokenizer.read(model_file(config.tokenizer, "spiece.model"))
         if workdir.latest_step():
-            return read_tokenizer(str(workdir.path))
+            return workdir.read_tokenizer()
         if config.init_from:
             return read_tokenizer(config.init_from)
         tokenizer = SentencePieceTokenizer.train(list(self._sample_texts()), config.model.vocab_size)

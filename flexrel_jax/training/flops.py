@@ -53,8 +53,29 @@ def decoder_flops(model: ModelConfig, images: float, segments: float, tokens: fl
     return images * projection + attention_mode(model).prefix_count(images, segments) * prefix + text + logits
 
 
+def backbone_flops(model: ModelConfig, images: float, segments: float, tokens: float) -> float:
+    """A backbone's decoder in a train step, taken to be frozen but for LoRA.
+
+    Its prefix then needs no backward pass, and its regions and text need one for activations alone.
+    """
+    size = model.decoder
+    backbone = model.backbone
+    image_tokens = (model.grid // backbone.pixel_shuffle) ** 2
+    prefix_tokens = len(backbone.before_image) + image_tokens + len(backbone.after_image)
+    region_tokens = segments * backbone.region_grid**2
+    key_value_width = size.head_size * (backbone.key_value_heads or size.heads)
+    per_token = size.depth * size.width * (4 * size.width + 4 * key_value_width + 6 * size.mlp + 4 * prefix_tokens)
+    connector = 2 * backbone.pixel_shuffle**2 * model.encoder.size.width * size.width
+    forward_only = images * prefix_tokens * per_token + (images * image_tokens + region_tokens) * connector
+    logits = 2 * tokens * size.width * model.vocab_size
+    return forward_only + 2 * ((region_tokens + tokens) * per_token + logits)
+
+
 def training_flops(model: ModelConfig, encoder: EncoderMode, images: float, segments: float, tokens: float) -> float:
+    """A train step on a batch with this many images, segments and text tokens in all."""
     encoding = _ENCODER_PASSES[encoder] * images * encoder_flops(model)
+    if model.backbone.name:
+        return encoding + backbone_flops(model, images, segments, tokens)
     return encoding + _WITH_BACKWARD * decoder_flops(model, images, segments, tokens)
 
 

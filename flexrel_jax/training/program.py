@@ -14,7 +14,7 @@ from flexrel_jax.distributed import mesh as meshes
 from flexrel_jax.input_pipeline.rows import Row, RowLayout
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.import_paths import import_with_options
-from flexrel_jax.models.flexrel import FlexRel
+from flexrel_jax.models.backbone import build_model
 from flexrel_jax.models.prefixes import attention_mode
 from flexrel_jax.models.weights import Weights, describe_weights, init_weights, under
 from flexrel_jax.pretrained.hashed_words import STAND_IN
@@ -93,7 +93,7 @@ class TrainProgram:
         self.config = config
         self.mesh = mesh
         self.layout = row_layout(config)
-        self.model = FlexRel(config.model, meshes.compute_for(config.compute, mesh))
+        self.model = build_model(config.model, meshes.compute_for(config.compute, mesh))
         weights = meshes.sharded_shapes(describe_weights(self.model), mesh)
         self.optimizer = build_optimizer(config, list(weights))
         self.state_shapes = TrainState(weights, self.optimizer.trained(weights), self.optimizer.trained(weights))

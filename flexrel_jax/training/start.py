@@ -11,7 +11,7 @@ from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 from flexrel_jax.models.weights import Weights, check_weights
 from flexrel_jax.pretrained.siglip.conversion import POSITIONS, load_siglip, resample_positions
-from flexrel_jax.storage.any_model import read_model
+from flexrel_jax.storage.any_model import read_starting_model
 from flexrel_jax.storage.workdir import Workdir
 
 logger = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ def starting_weights(config: Config, tokenizer: Tokenizer, shapes: Weights) -> W
 
 def _weights_of_earlier_model(config: Config, tokenizer: Tokenizer, shapes: Weights) -> Weights:
     """Reads `init_from`. It may lack weights that this model adds, but each one that it has must fit."""
-    saved = read_model(config.init_from)
+    saved = read_starting_model(config.init_from)
     if saved.tokenizer.fingerprint != tokenizer.fingerprint:
         raise InputError(
             f"{config.init_from}: has another tokenizer than '{config.tokenizer}'. Pass --config.tokenizer="

@@ -13,8 +13,8 @@ from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceToke
 from flexrel_jax.input_pipeline.sources.base import SourceConfig
 from flexrel_jax.input_pipeline.sources.scenes import DrawnScenes
 from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.models.backbone import build_model
 from flexrel_jax.models.config import FLOAT32, EncoderConfig, ModelConfig, TowerSize
-from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.weights import init_weights
 from flexrel_jax.pretrained.hashed_words import STAND_IN
 from flexrel_jax.pretrained.text_models import load_text_embedder
@@ -35,7 +35,7 @@ def tokenizer():
 def random_model(**changes):
     """Every weight is random, biases too, so that no mistake hides behind a zero."""
     config = dataclasses.replace(CONFIG, **changes)
-    model = FlexRel(config, FLOAT32)
+    model = build_model(config, FLOAT32)
     rng = np.random.default_rng(0)
     weights = jax.jit(functools.partial(init_weights, model))(jax.random.key(0))
     weights = {name: np.float32(array + rng.normal(0, 0.05, array.shape)) for name, array in weights.items()}

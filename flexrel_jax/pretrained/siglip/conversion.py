@@ -123,10 +123,11 @@ def _read_hugging_face(source: str, patch: int) -> _Tower:
         if fused is not None:
             for letter, array in zip("qkv", np.array_split(fused, 3), strict=True):
                 arrays[f"vision_model.head.attention.{letter}_proj.{part}"] = array
-    return _Tower(path, arrays, _hugging_face_recipe(patch), pool_prefix="vision_model.head.")
+    return _Tower(path, arrays, hugging_face_recipe(patch), pool_prefix="vision_model.head.")
 
 
-def _hugging_face_recipe(patch: int) -> Recipe:
+def hugging_face_recipe(patch: int) -> Recipe:
+    """Maps the names that `transformers` gives the image tower."""
     pool = {part: name.replace("self_attn", "attention") for part, name in conversion.CLIP_BLOCK.items()}
     return {
         **conversion.torch_patches("encoder/patches", "vision_model.embeddings.patch_embedding", patch),

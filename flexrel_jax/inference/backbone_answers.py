@@ -1,0 +1,84 @@
+"""Lets a model's pretrained backbone answer a question from the image, with everything that FlexRel adds turned off."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from flexrel_jax.inference.predictor import Predictor
+from flexrel_jax.inference.prompts import next_power_of_two
+from flexrel_jax.input_pipeline.byte_pair_tokenizer import BytePairTokenizer
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.models.attention import KeyValues, Memory
+from flexrel_jax.models.backbone import BackboneFlexRel
+from flexrel_jax.models.prefixes import Scene
+from flexrel_jax.pretrained.smolvlm import END_OF_TURN, dialogue_tokens
+
+MAX_DIALOGUE_TOKENS = 4096
+_MIN_PADDED_TOKENS = 32
+
+
+class _State(NamedTuple):
+    tokens_written: Any
+    answer: Int[Array, " max_tokens"]
+    past: KeyValues
+
+
+def backbone_answer(
+    predictor: Predictor, scene: Scene, history: Sequence[tuple[str, str]], question: str, max_tokens: int
+) -> str:
+    """Answers a question about the scene's first image, greedily, after the earlier questions and answers."""
+    tokenizer = predictor.tokenizer
+    assert isinstance(tokenizer, BytePairTokenizer)
+    dialogue = dialogue_tokens(tokenizer, history, question)
+    if len(dialogue) > MAX_DIALOGUE_TOKENS:
+        raise InputError(f"The dialogue takes {len(dialogue):,} tokens, and the limit is {MAX_DIALOGUE_TOKENS:,}.")
+    padded = np.zeros(max(next_power_of_two(len(dialogue)), _MIN_PADDED_TOKENS), np.int32)
+    padded[: len(dialogue)] = dialogue
+    end = tokenizer.marker(END_OF_TURN)
+    answer = _continue_greedily(predictor.model, predictor.variables, scene, padded, len(dialogue), end, max_tokens)
+    return tokenizer.spell([token for token in answer.tolist() if token != end]).strip()
+
+
+@functools.partial(jax.jit, static_argnames=("model", "end", "max_tokens"))
+def _continue_greedily(
+    model: BackboneFlexRel,
+    variables: dict[str, Any],
+    scene: Scene,
+    dialogue: Int[Array, " padded"],
+    length: Int[Array, ""],
+    end: int,
+    max_tokens: int,
+) -> Int[Array, " max_tokens"]:
+    """The tokens that follow the first `length` of the dialogue, padded with `end`."""
+    bound = model.bind(variables)
+    prefix = scene.take(jnp.zeros(1, int)).prefix
+
+    def likeliest(state: Array) -> Int[Array, ""]:
+        return bound.caption_head(state[None])[0].argmax()
+
+    def write_one_token(state: _State) -> _State:
+        written = length + state.tokens_written - 1
+        is_written = jnp.arange(len(dialogue) + max_tokens) < written
+        memory = Memory(prefix, past=state.past, past_mask=is_written[None, None, None])
+        states, key_values = bound.continue_turn(
+            state.answer[state.tokens_written - 1].reshape(1, 1, 1), written, memory
+        )
+        answer = state.answer.at[state.tokens_written].set(likeliest(states[0, 0, 0]))
+        return _State(state.tokens_written + 1, answer, state.past.write_at(written, key_values))
+
+    def is_unfinished(state: _State) -> Array:
+        return (state.tokens_written < max_tokens) & (state.answer[state.tokens_written - 1] != end)
+
+    states, key_values = bound.continue_turn(dialogue[None, None], 0, Memory(prefix))
+    room_for_answer = [(0, 0)] * 4 + [(0, max_tokens), (0, 0)]
+    start = _State(
+        tokens_written=1,
+        answer=jnp.full(max_tokens, end).at[0].set(likeliest(states[0, 0, length - 1])),
+        past=jax.tree.map(lambda array: jnp.pad(array, room_for_answer), key_values),
+    )
+    return jax.lax.while_loop(is_unfinished, write_one_token, start).answer
