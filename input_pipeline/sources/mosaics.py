@@ -1,0 +1,97 @@
+"""Tiles another source's images four at a time, so that one pass of the encoder serves four photographs.
+
+A mosaic also teaches the model to look at its box, since the rest of the picture says nothing about it.
+"""
+
+import dataclasses
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Int
+from PIL import Image
+
+from flexrel_jax.input_pipeline.formats.images import open_image
+from flexrel_jax.input_pipeline.records import Record, Style
+from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
+from flexrel_jax.input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.sources.phrase_nouns import with_article
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+
+SIZE = 512
+_TILES = 4
+_SMALLEST_TILE = 180  # pixels a side
+
+
+def read_mosaics(config: SourceConfig, skips: SkipReport, *, of: str, labels_as_captions: bool = False) -> Source:
+    """Reads mosaics. The config's `max_images` counts mosaics, and its other fields go to the tiled source.
+
+    Args:
+        of: The kind of the source to tile.
+        labels_as_captions: Also gives each labelled box the captions "dog" and "a dog".
+    """
+    photographs = open_source(dataclasses.replace(config, kind=of, max_images=0, options={}), skips)
+    return Mosaics(photographs, labels_as_captions)
+
+
+class Mosaics(Source):
+    """Each image of a source is in at most one mosaic, which is the same every time that it is read."""
+
+    def __init__(self, photographs: Source, labels_as_captions: bool) -> None:
+        if len(photographs) < _TILES:
+            raise InputError(f"{photographs.name}: a mosaic needs {_TILES} images, and there are {len(photographs)}.")
+        self.name = f"mosaics of {photographs.name}"
+        self.class_names = photographs.class_names
+        self.styles = photographs.styles | {Style.CAPTION} if labels_as_captions else photographs.styles
+        self.fingerprint = f"{photographs.fingerprint}-mosaics-{labels_as_captions:d}"
+        self._photographs = photographs
+        self._labels_as_captions = labels_as_captions
+        self._order = np.random.default_rng(0).permutation(len(photographs))
+
+    def __len__(self) -> int:
+        return len(self._photographs) // _TILES
+
+    def __getitem__(self, index: int) -> Record:
+        records = [self._photographs[int(chosen)] for chosen in self._order[index * _TILES : (index + 1) * _TILES]]
+        if self._labels_as_captions:
+            records = [_with_captions_of_labels(record) for record in records]
+        tiles = _tiles(np.random.default_rng(index))
+        boxes = []
+        for record, tile in zip(records, tiles, strict=True):
+            origin = np.tile(tile[:2], 2)
+            extent = np.tile(tile[2:], 2) - origin
+            boxes.append((origin + record.boxes * extent) / SIZE)
+        return Record(
+            image_id="+".join(record.image_id for record in records),
+            image=_draw(records, tiles),
+            boxes=np.concatenate(boxes).astype(np.float32),
+            texts=[text for record in records for text in record.texts],
+            styles=np.concatenate([record.styles for record in records]),
+        )
+
+
+def _tiles(rng: np.random.Generator) -> Int[np.ndarray, "4 4"]:
+    """Cuts the canvas at a random point, into four boxes in pixels."""
+    x, y = rng.integers(_SMALLEST_TILE, SIZE - _SMALLEST_TILE, size=2, endpoint=True)
+    return np.array([[0, 0, x, y], [x, 0, SIZE, y], [0, y, x, SIZE], [x, y, SIZE, SIZE]])
+
+
+def _draw(records: Sequence[Record], tiles: Int[np.ndarray, "4 4"]) -> bytes:
+    canvas = Image.new("RGB", (SIZE, SIZE))
+    for record, (x0, y0, x1, y1) in zip(records, tiles.tolist(), strict=True):
+        canvas.paste(open_image(record).resize((x1 - x0, y1 - y0), Image.Resampling.BICUBIC), (x0, y0))
+    file = io.BytesIO()
+    canvas.save(file, "BMP")
+    return file.getvalue()
+
+
+def _with_captions_of_labels(record: Record) -> Record:
+    labels = record.of_style(Style.LABEL)
+    captions = [*labels.texts, *map(with_article, labels.texts)]
+    return dataclasses.replace(
+        record,
+        boxes=np.concatenate([record.boxes, labels.boxes, labels.boxes]),
+        texts=(*record.texts, *captions),
+        styles=np.concatenate([record.styles, np.full(len(captions), Style.CAPTION, np.int8)]),
+    )
