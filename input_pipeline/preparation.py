@@ -1,20 +1,19 @@
 """Writes any source as TFDS shards in ArrayRecord form. A second run carries on after the last whole shard."""
 
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any, TypedDict
 
 import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordWriter
 from etils import epath
 
 from flexrel_jax.input_pipeline.formats import prepared
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, open_image, read_image_file
+from flexrel_jax.input_pipeline.formats.shards import shard_writer
 from flexrel_jax.input_pipeline.records import Record
 from flexrel_jax.input_pipeline.sources.base import Source
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import read_json, write_json
+from flexrel_jax.input_pipeline.support.files import read_json, write_json, writing
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
@@ -94,9 +93,7 @@ def _write_missing_shards(source: Source, split: str, folder: epath.Path, shard_
 
 def _write_shard(records: Iterable[Record], path: epath.Path) -> _Receipt:
     receipt = _Receipt(images=0, skipped=[])
-    with tempfile.TemporaryDirectory() as scratch:  # the writer takes only local paths
-        local_path = epath.Path(scratch) / "shard"
-        writer = ArrayRecordWriter(str(local_path), "group_size:1,uncompressed")
+    with shard_writer(path) as write:
         for record in records:
             try:
                 open_image(record)
@@ -106,10 +103,8 @@ def _write_shard(records: Iterable[Record], path: epath.Path) -> _Receipt:
             if not record.texts:
                 receipt["skipped"].append(("image with no usable region", f"image {record.image_id}"))
                 continue
-            writer.write(prepared.serialize(record, read_image_file(record.image)))
+            write(prepared.serialize(record, read_image_file(record.image)))
             receipt["images"] += 1
-        writer.close()
-        local_path.copy(path, overwrite=True)
     return receipt
 
 
@@ -125,4 +120,5 @@ def _write_tfds_metadata(folder: epath.Path, splits: dict[str, Any]) -> None:
     info = tfds.core.DatasetInfo(builder=identity, features=prepared.FEATURES, description="Made by flexrel prepare.")
     info.set_file_format(tfds.core.FileFormat.ARRAY_RECORD)
     info.set_splits(tfds.core.SplitDict(split_infos))
-    info.write_to_directory(folder)
+    with writing(folder):
+        info.write_to_directory(folder)

@@ -14,7 +14,7 @@ from flexrel_jax.input_pipeline.formats.images import UnreadableImage, image_siz
 from flexrel_jax.input_pipeline.sources.regions import format_line, region_entry
 from flexrel_jax.input_pipeline.sources.relsim import without_quotes
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import is_remote, read_bytes, write_atomically
+from flexrel_jax.input_pipeline.support.files import append, is_remote, read_bytes, write_atomically
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.input_pipeline.support.streams import in_batches
@@ -82,8 +82,7 @@ class CaptionFile:
         """Gives the caption to each of the images that has none yet."""
         region = region_entry(None, caption, style="anonymous", labelled_by=self._author)
         lines = [format_line(image, image, [region]) for image in images if image not in self.done]
-        with self._path.open("ab") as file:
-            file.write(b"".join(lines))
+        append(self._path, b"".join(lines))
         self.done.update(images)
 
 

@@ -3,8 +3,8 @@
 from etils import epath
 
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import read_json
-from flexrel_jax.storage.export_format import CARD_FILE, CONFIG_FILE, write_export
+from flexrel_jax.input_pipeline.support.files import all_or_none, read_json
+from flexrel_jax.storage.export_format import CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, write_export
 from flexrel_jax.storage.saved_models import SavedModel
 from flexrel_jax.storage.workdir import Workdir
 
@@ -39,7 +39,8 @@ def export(workdir: Workdir, folder: epath.Path, step: int | None = None, traine
     if (folder / CONFIG_FILE).exists() or (folder / CARD_FILE).exists() or folder == workdir.path:
         raise InputError(f"{folder}: already holds a model or a README. Choose a new folder.")
     saved = workdir.read_model(step)
-    write_export(folder, saved, _model_card(workdir, saved), trained_only)
+    with all_or_none(folder / name for name in (saved.facts.tokenizer_file, WEIGHTS_FILE, CARD_FILE)):
+        write_export(folder, saved, _model_card(workdir, saved), trained_only)
     return saved
 
 

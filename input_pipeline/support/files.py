@@ -1,9 +1,11 @@
 """Reading and writing files, local or on `gs://`, with errors that name them."""
 
+import contextlib
 import json
 import os
+import tempfile
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import pydantic
@@ -94,15 +96,77 @@ def read_versioned_json(path: epath.Path, newest_version: int) -> dict[str, Any]
     return content
 
 
+class CannotWrite(InputError):
+    """The disk is full, or refuses a file for another reason."""
+
+
+@contextlib.contextmanager
+def writing(path: PathLike, *library_errors: type[Exception]) -> Iterator[None]:
+    """Turns a failure to write into one line that names the path, which a full disk's own error does not.
+
+    `library_errors` are the types that a library raises in place of OSError.
+    """
+    try:
+        yield
+    except (OSError, *library_errors) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise CannotWrite(f"{path}: cannot be written: {cause}.") from error
+
+
+@contextlib.contextmanager
+def replacing(path: epath.Path) -> Iterator[epath.Path]:
+    """Yields a local path to write to, which becomes `path` if the block finishes, and is removed if it does not."""
+    folder = epath.Path(tempfile.gettempdir()) if is_remote(path) else path.parent
+    partial = folder / f".partial-{uuid.uuid4().hex}"
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield partial
+        with writing(path):
+            if is_remote(path):
+                partial.copy(path, overwrite=True)
+            else:
+                partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):  # it has been moved, or was never made
+            partial.unlink()
+
+
 def write_atomically(path: epath.Path, content: bytes) -> None:
     """Writes a file so that readers see the old one or the whole new one, even if this process is killed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     if is_remote(path):  # an object appears only once its upload is complete
-        path.write_bytes(content)
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
         return
-    partial = path.with_name(f".partial-{uuid.uuid4().hex}")
-    partial.write_bytes(content)
-    partial.replace(path)
+    with replacing(path) as partial, writing(path):
+        partial.write_bytes(content)
+
+
+@contextlib.contextmanager
+def all_or_none(paths: Iterable[epath.Path]) -> Iterator[None]:
+    """Guards files that are of no use apart: if the block fails, those that it created are removed."""
+    new_paths = [path for path in paths if not path.exists()]
+    try:
+        yield
+    except BaseException:
+        for path in new_paths:
+            with contextlib.suppress(OSError):  # it was never written, or the first error is the one to report
+                path.unlink()
+        raise
+
+
+def append(path: epath.Path, content: bytes) -> None:
+    """Adds to the end of a local file. If the disk takes only a part, the file is left as it was."""
+    with writing(path):
+        size_before = path.stat().length if path.exists() else 0
+        try:
+            with path.open("ab") as file:
+                file.write(content)
+        except OSError:
+            with contextlib.suppress(OSError):  # the first error is the one to report
+                os.truncate(path, size_before)
+            raise
 
 
 def write_json(path: epath.Path, value: Any, indent: int | None = 2) -> None:
