@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from PIL import Image, ImageOps
+from PIL import Image
 
 from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.formats.deep_pixels import to_eight_bits
 from flexrel_jax.input_pipeline.formats.images import read_upright, to_rgb
+from flexrel_jax.input_pipeline.formats.orientation import upright
 from flexrel_jax.input_pipeline.support.errors import InputError
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -31,7 +33,7 @@ def as_image(image: ImageLike) -> Image.Image:
     if isinstance(image, str | os.PathLike):
         return read_upright(os.fspath(image))
     if isinstance(image, Image.Image):
-        return to_rgb(ImageOps.exif_transpose(image))
+        return to_rgb(upright(image))
     return _from_array(np.asarray(image))
 
 
@@ -39,7 +41,7 @@ def _from_array(array: np.ndarray) -> Image.Image:
     if array.dtype.kind == "f" and array.size and array.min() >= 0 and array.max() <= 1:
         array = np.round(array * 255).astype(np.uint8)
     elif array.dtype == np.uint16:
-        array = (array >> 8).astype(np.uint8)
+        array = to_eight_bits(array)
     channels = array.shape[2:]
     has_image_shape = array.size > 0 and array.ndim >= 2 and channels in ((), (1,), (3,), (4,))
     if array.dtype != np.uint8 or not has_image_shape:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from etils import epath
 from PIL import Image
 
 from flexrel_jax.input_pipeline.formats import tars
-from flexrel_jax.input_pipeline.formats.images import UnreadableImage, list_images, read_upright
-from flexrel_jax.input_pipeline.formats.tables import word_list
+from flexrel_jax.input_pipeline.formats.images import IMAGE_SUFFIXES, UnreadableImage, list_images, read_upright
+from flexrel_jax.input_pipeline.formats.tables import text_lines
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import as_path, resolve_image
+from flexrel_jax.input_pipeline.support.files import as_path, is_address, is_file, resolve_image
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.input_pipeline.support.streams import map_ahead
@@ -34,9 +35,25 @@ def _images_named_by(name: str) -> list[str]:
     if not (path.exists() or tars.is_member(name)):
         raise InputError(f"{name}: does not exist.")
     if path.suffix.lower() == ".txt":
-        listed = [resolve_image(line.strip('"'), path.parent) for line in word_list(path)]
-        return [str(as_path(image)) for image in listed]
+        return list(_listed_images(path))
     return [str(path)]
+
+
+def _listed_images(path: epath.Path) -> Iterator[str]:
+    """Reads a text file with one image on each line."""
+    for line in text_lines(path):
+        entry = line.strip()
+        image = resolve_image(entry.strip('"'), path.parent)
+        if entry and not _is_comment(entry, image):
+            yield image if is_address(image) else str(as_path(image))  # an address is counted as unreadable
+
+
+def _is_comment(entry: str, image: str) -> bool:
+    """Tells a comment from a file whose name starts with #. A missing `#1.jpg` is a file, so that it is reported."""
+    if not entry.startswith("#"):
+        return False
+    looks_like_a_file = entry.lower().endswith(IMAGE_SUFFIXES) and not entry.startswith("# ")
+    return not (looks_like_a_file or is_file(image))
 
 
 def readable_images(paths: Sequence[str], skips: SkipReport, doing: str) -> Iterator[tuple[str, Image.Image]]:

@@ -1,22 +1,27 @@
 """Decoding and resizing. Training and inference both call these, so they cannot drift apart."""
 
 import contextlib
-import io
+import errno
 from collections.abc import Iterator
 
 import numpy as np
 from etils import epath
 from jaxtyping import UInt8
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from flexrel_jax.input_pipeline.formats import tars
+from flexrel_jax.input_pipeline.formats import deep_pixels, orientation, tars
+from flexrel_jax.input_pipeline.formats.image_openers import open_content
 from flexrel_jax.input_pipeline.records import Record
-from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.errors import InputError, shortened
+from flexrel_jax.input_pipeline.support.files import NEVER_FETCHED, is_address
 
 MAX_PIXELS = 170_000_000
-_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)  # the EXIF values that swap width and height
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")  # leaves out EPS, which runs Ghostscript
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm"),
+    *(".heic", ".heif", ".hif"),
+)
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
+_BAD_PATH_CODES = (errno.ENAMETOOLONG, errno.ELOOP)
 
 
 class UnreadableImage(InputError):
@@ -27,12 +32,20 @@ def read_image_file(image: str | bytes) -> bytes:
     """Gets the content of an image file, from a path, from inside a tar, or as it was given."""
     if isinstance(image, bytes):
         return image
+    if is_address(image):
+        raise UnreadableImage(f"{shortened(image)}: {NEVER_FETCHED}")
     try:
         if tars.is_member(image):
             return tars.read_member(image)
         return epath.Path(image).read_bytes()
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise UnreadableImage(f"{image}: {error.strerror or 'No such file'}") from error
+    except OSError as error:
+        if error.errno not in _BAD_PATH_CODES:
+            raise
+        raise UnreadableImage(f"{shortened(image)}: {error.strerror}") from error
+    except ImportError as error:  # a kind of bucket whose library is not installed
+        raise UnreadableImage(f"{image}: {error}") from error
     except ValueError as error:
         raise UnreadableImage(f"{image!r}: not a file name: {error}") from error
 
@@ -52,15 +65,12 @@ def list_images(folder: epath.Path) -> Iterator[epath.Path]:
 def _opened(content: bytes, name: str, max_pixels: int = MAX_PIXELS) -> Iterator[Image.Image]:
     """Reads an image's header. What Pillow raises here, or in the `with` block, becomes `UnreadableImage`."""
     try:
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if image.width * image.height > max_pixels:
-            raise ValueError(f"{image.width} x {image.height} is over the limit of {max_pixels:,} pixels")
-        yield image
+        yield open_content(content, max_pixels)
     except UnidentifiedImageError as error:
         problem = "not an image" if content else "the file is empty"
         raise UnreadableImage(f"{name}: {problem}") from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise UnreadableImage(f"{name}: {error}") from error
+    except _DECODING_ERRORS as error:
+        raise UnreadableImage(f"{name}: {str(error).strip()}") from error
 
 
 def decode_image(content: bytes, name: str, apply_exif: bool, max_pixels: int = MAX_PIXELS) -> Image.Image:
@@ -73,10 +83,8 @@ def decode_image(content: bytes, name: str, apply_exif: bool, max_pixels: int = 
         max_pixels: A larger image is refused before it is decoded.
     """
     with _opened(content, name, max_pixels) as image:
-        image.load()
-        if apply_exif:
-            ImageOps.exif_transpose(image, in_place=True)
-        return to_rgb(image)
+        deep_pixels.load_in_full(image, content)
+        return to_rgb(orientation.upright(image) if apply_exif else image)
 
 
 def read_upright(path: str) -> Image.Image:
@@ -87,19 +95,13 @@ def read_upright(path: str) -> Image.Image:
 def image_size(path: str, apply_exif: bool) -> tuple[int, int]:
     """Reads an image's width and height, without decoding it."""
     with _opened(read_image_file(path), path) as image:
-        if image.format == "TIFF":  # Pillow's TIFF reader has turned the size already
-            return image.size
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
-        if apply_exif and orientation in _SIDEWAYS_ORIENTATIONS:
-            return image.height, image.width
-        return image.size
+        return orientation.upright_size(image) if apply_exif else image.size
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
     """Converts any of Pillow's modes to 8-bit RGB, with anything transparent laid over white."""
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit values to 255, not scale them
-        high_bytes = np.asarray(image).clip(0, 65535) >> 8
-        image = Image.fromarray(high_bytes.astype(np.uint8))
+    if image.mode.startswith(("I", "F")):  # Pillow would clip such values to 0 to 255, not scale them
+        image = Image.fromarray(deep_pixels.to_eight_bits(np.asarray(image)))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))

@@ -12,6 +12,13 @@ class InputError(Exception):
     """Something the user can fix. The message names the file or setting, and the cause."""
 
 
+def shortened(text: str, limit: int = 300) -> str:
+    """Cuts the middle from a user's text that is too long to quote in a message."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}...{text[-limit // 2 :]}"
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
     """Makes the error for a misspelt name, which suggests the nearest known one or else lists them all."""
     choices = sorted(known)

@@ -3,26 +3,38 @@
 import contextlib
 import json
 import os
+import re
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import pydantic
 from etils import epath
 
-from flexrel_jax.input_pipeline.support.errors import InputError, first_problem
+from flexrel_jax.input_pipeline.support.errors import InputError, first_problem, shortened
+from flexrel_jax.input_pipeline.support.json_text import ObjectHook, parse_json
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
+
+NEVER_FETCHED = "is a web address, which FlexRel never fetches. Download it first"
+_ADDRESS = re.compile(r"(?!(?:gs|s3|az)://)[a-z][a-z0-9+]+://|data:[a-z]+/", re.IGNORECASE)
 
 
 def is_remote(path: PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
+def is_address(name: PathLike) -> bool:
+    """Whether a name is a web address, and so neither a local path nor an object in a bucket."""
+    return bool(_ADDRESS.match(os.fspath(name)))
+
+
 def as_path(path: PathLike) -> epath.Path:
     """Makes a local path absolute, with `~` expanded, since Orbax takes no other kind. A remote one stays as it is."""
+    if is_address(path):
+        raise InputError(f"{shortened(os.fspath(path))}: {NEVER_FETCHED}.")
     if is_remote(path):
         return epath.Path(path)
     return epath.Path(path).expanduser().resolve()
@@ -37,6 +49,14 @@ def existing_folder(path: PathLike, what: str) -> epath.Path:
     return folder
 
 
+def is_file(path: PathLike) -> bool:
+    """Whether a name from a user's file is that of a file. One that no file could have, such as an address, is not."""
+    try:
+        return not is_address(path) and epath.Path(path).is_file()
+    except (OSError, ValueError):
+        return False
+
+
 def first_existing(paths: Iterable[epath.Path]) -> epath.Path | None:
     """Finds a file that may be in one of several places."""
     return next((path for path in paths if path.exists()), None)
@@ -45,7 +65,7 @@ def first_existing(paths: Iterable[epath.Path]) -> epath.Path | None:
 def resolve_image(name: str, folder: epath.Path) -> str:
     """Finds the path of an image that a file names. A relative name starts at `folder`."""
     name = name.replace("\\", "/")  # files written on Windows use backslashes
-    if is_remote(name):
+    if is_remote(name) or is_address(name):
         return name
     return os.path.join(folder, os.path.expanduser(name))  # noqa: PTH111, PTH118
 
@@ -57,18 +77,11 @@ def read_bytes(path: epath.Path) -> bytes:
         raise InputError(f"{path}: cannot be read: {error.strerror or type(error).__name__}.") from error
 
 
-def read_json(path: epath.Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
-    try:
-        return json.loads(read_bytes(path), object_hook=object_hook)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON: {error}.") from error
+def read_json(path: epath.Path, object_hook: ObjectHook | None = None) -> Any:
+    return parse_json(read_bytes(path), str(path), object_hook, allow_halves=True)
 
 
-def read_json_as(
-    path: epath.Path, schema: type[T], layout: str, object_hook: Callable[[dict[str, Any]], Any] | None = None
-) -> T:
+def read_json_as(path: epath.Path, schema: type[T], layout: str, object_hook: ObjectHook | None = None) -> T:
     """Reads a JSON file, and checks it against a type.
 
     Args:
@@ -77,8 +90,9 @@ def read_json_as(
         layout: Names the schema in a message, as in "COCO's layout".
         object_hook: As for `json.loads`.
     """
+    content = parse_json(read_bytes(path), str(path), object_hook)
     try:
-        return pydantic.TypeAdapter(schema).validate_python(read_json(path, object_hook))
+        return pydantic.TypeAdapter(schema).validate_python(content)
     except pydantic.ValidationError as error:
         raise InputError(f"{path}: not in {layout}: {first_problem(error)}.") from error
 
