@@ -11,6 +11,7 @@ from etils import epath
 
 from flexrel_jax.input_pipeline.formats import tables, tars
 from flexrel_jax.input_pipeline.formats.images import IMAGE_SUFFIXES, list_images
+from flexrel_jax.input_pipeline.ids import json_id
 from flexrel_jax.input_pipeline.sources.coco_file import read_coco_file
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import resolve_image
@@ -74,7 +75,7 @@ def _from_coco(path: epath.Path, folder: epath.Path, skips: SkipReport) -> Itera
     for image_id in sorted(texts.keys() - listed, key=str):
         skips.add("annotation of an unlisted image", f"image {image_id}")
     for image in file.images:
-        yield Pair(resolve_image(image["file_name"], folder), image["id"], texts[image["id"]])
+        yield Pair(resolve_image(image["file_name"], folder), json_id(image["id"]), texts[image["id"]])
 
 
 def _as_texts(cell: Any) -> list[str]:

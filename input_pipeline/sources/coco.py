@@ -112,7 +112,7 @@ def _as_source(name: str, joined: JoinedFiles, image_folder: epath.Path, config:
     return InMemorySource(name, list(records), joined.class_names)
 
 
-def _vg_test_images(folder: str) -> set[int]:
+def _vg_test_images(folder: str) -> set[str]:
     """Finds the COCO ids of the images in DenseCap's test split."""
     root = existing_folder(folder, "Visual Genome folder")
     test_ids = vg_files.split_ids(root, "test") or set()

@@ -7,11 +7,10 @@ import pydantic
 from etils import epath
 from typing_extensions import TypedDict
 
+from flexrel_jax.input_pipeline.ids import Id
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import read_json_as
 
-# 139, 139.0 and "139" are one id.
-Id = Annotated[int | str, pydantic.Field(union_mode="left_to_right")]
 Size = Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)]
 
 
@@ -69,4 +68,4 @@ class _Captions(TypedDict):
 def read_coco_captions(path: epath.Path) -> list[tuple[str, str]]:
     """Reads each caption with its image's id. The file may lack a list of images, which scoring does not need."""
     annotations = read_json_as(path, _Captions, "COCO's captions layout")["annotations"]
-    return [(str(entry["image_id"]), entry["caption"]) for entry in annotations]
+    return [(entry["image_id"], entry["caption"]) for entry in annotations]

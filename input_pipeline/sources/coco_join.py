@@ -8,6 +8,7 @@ import numpy as np
 from etils import epath
 
 from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.ids import id_order
 from flexrel_jax.input_pipeline.records import Record, Style, clean_record
 from flexrel_jax.input_pipeline.sources.coco_file import Annotation, ImageEntry, read_coco_file
 from flexrel_jax.input_pipeline.support.errors import InputError
@@ -33,8 +34,8 @@ class JoinedFiles:
 
     def __init__(self, skips: SkipReport) -> None:
         self.class_names: list[str] = []
-        self.file_names: dict[int | str, str] = {}  # only these images become records
-        self._regions: dict[int | str, list[_Region]] = collections.defaultdict(list)
+        self.file_names: dict[str, str] = {}  # only these images become records
+        self._regions: dict[str, list[_Region]] = collections.defaultdict(list)
         self._skips = skips
 
     def add_file(self, path: epath.Path, kind: FileKind) -> None:
@@ -67,19 +68,19 @@ class JoinedFiles:
             if known_name != image["file_name"]:
                 raise InputError(f"{path}: image id {image['id']} names both {known_name} and {image['file_name']}.")
 
-    def add_caption(self, image_id: int | str, caption: str) -> None:
+    def add_caption(self, image_id: str, caption: str) -> None:
         """Adds a caption of the whole image."""
         self._regions[image_id].append(_Region(box_ops.WHOLE_IMAGE, caption, Style.CAPTION))
 
-    def records(self, image_folder: epath.Path, vg_test_images: Collection[int]) -> Iterator[Record]:
+    def records(self, image_folder: epath.Path, vg_test_images: Collection[str]) -> Iterator[Record]:
         """Yields the images that have a usable region, in order of their ids, without Visual Genome's test images."""
-        for image_id in sorted(self.file_names, key=_numbers_before_texts):
+        for image_id in sorted(self.file_names, key=id_order):
             if image_id in vg_test_images:
                 self._skips.add("image in Visual Genome's test split", f"image {image_id}")
                 continue
             regions = self._regions[image_id]
             record = clean_record(
-                image_id=str(image_id),
+                image_id=image_id,
                 image=resolve_image(self.file_names[image_id], image_folder),
                 boxes=box_ops.from_xywh(np.array([region.xywh for region in regions])),
                 texts=[region.text for region in regions],
@@ -90,10 +91,6 @@ class JoinedFiles:
                 yield record
             else:
                 self._skips.add("image with no usable region", f"image {image_id}")
-
-
-def _numbers_before_texts(image_id: int | str) -> tuple[bool, int | str]:
-    return isinstance(image_id, str), image_id
 
 
 def _normalised_xywh(annotation: Annotation, image: ImageEntry) -> tuple[float, ...]:

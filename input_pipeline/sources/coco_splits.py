@@ -25,16 +25,17 @@ class KarpathyImage:
     sentences: list[_Sentence]
 
     @property
-    def image_id(self) -> int:
+    def image_id(self) -> str:
         """The COCO id, which is the last number in the file's name."""
         numbers = re.findall(r"\d+", self.filename)
-        return int(numbers[-1]) if numbers else 0
+        digits = numbers[-1] if numbers else ""
+        return digits.lstrip("0") or "0"
 
     def name_in(self, folder: epath.Path) -> str:
         """Finds the image below a 2014 or a 2017 download. A missing one gets its 2014 name."""
         subfolder_2014 = "val2014" if "val2014" in self.filename else "train2014"
         name_2014 = f"{subfolder_2014}/{self.filename}"
-        file_2017 = f"{self.image_id:012d}.jpg"
+        file_2017 = f"{self.image_id:0>12}.jpg"
         for name in (name_2014, f"train2017/{file_2017}", f"val2017/{file_2017}", self.filename):
             if (folder / name).exists():
                 return name
@@ -60,9 +61,9 @@ def karpathy_images(root: epath.Path, split: str) -> list[KarpathyImage]:
     return [image for image in images if image.split in _PARTS[split]]
 
 
-def coco_test_ids(root: epath.Path) -> set[int | str]:
+def coco_test_ids(root: epath.Path) -> set[str]:
     """Finds the ids of `val2017` and of Karpathy's test images, as far as the folder lists them."""
-    ids: set[int | str] = set()
+    ids: set[str] = set()
     for kind in ("instances", "captions"):
         path = root / "annotations" / f"{kind}_val2017.json"
         if path.exists():

@@ -6,7 +6,7 @@ from typing import NotRequired
 from etils import epath
 from typing_extensions import TypedDict
 
-from flexrel_jax.input_pipeline.sources.coco_file import Id
+from flexrel_jax.input_pipeline.ids import Id
 from flexrel_jax.input_pipeline.support.files import read_json_as
 
 
@@ -36,7 +36,7 @@ class _VqaAnnotation(TypedDict):
 
 class _VqaQuestion(TypedDict):
     question_id: Id
-    image_id: int
+    image_id: Id
     question: str
 
 
@@ -62,7 +62,7 @@ class _VizWiz(TypedDict):
 
 class _Video(TypedDict):
     id: Id
-    video_id: int
+    video_id: Id
     question: str
     answer: str
 
@@ -72,8 +72,8 @@ def read_vqa_answers(path: epath.Path) -> list[Question]:
     file = read_json_as(path, _VqaAnnotations, "the layout of VQA's annotations")
     return [
         Question(
-            question_id=str(entry["question_id"]),
-            image_id=str(entry.get("image_id", "")),
+            question_id=entry["question_id"],
+            image_id=entry.get("image_id", ""),
             text="",
             answers=_answer_texts(entry["answers"]),
             stemmed=any("raw_answer" in answer for answer in entry["answers"]),
@@ -91,9 +91,9 @@ def read_vqa(path: epath.Path, answers_path: epath.Path | None = None) -> list[Q
 
     questions = []
     for entry in read_json_as(path, _VqaQuestions, "the layout of VQA's questions")["questions"]:
-        question_id = str(entry["question_id"])
+        question_id = entry["question_id"]
         question = answered_by_id.get(question_id) or Question(question_id, image_id="", text="", answers=())
-        questions.append(dataclasses.replace(question, image_id=str(entry["image_id"]), text=entry["question"]))
+        questions.append(dataclasses.replace(question, image_id=entry["image_id"], text=entry["question"]))
     return questions
 
 
@@ -107,7 +107,7 @@ def read_gqa(path: epath.Path) -> list[Question]:
     questions = []
     for question_id, entry in read_json_as(path, dict[str, _Gqa], "GQA's layout").items():
         answers = (entry["answer"],) if "answer" in entry else ()
-        questions.append(Question(question_id, str(entry["imageId"]), entry["question"], answers))
+        questions.append(Question(question_id, entry["imageId"], entry["question"], answers))
     return questions
 
 
@@ -123,7 +123,7 @@ def read_vizwiz(path: epath.Path) -> list[Question]:
 def read_video_questions(path: epath.Path) -> list[Question]:
     questions = []
     for entry in read_json_as(path, list[_Video], "the layout of MSRVTT-QA and MSVD-QA"):
-        questions.append(Question(str(entry["id"]), str(entry["video_id"]), entry["question"], (entry["answer"],)))
+        questions.append(Question(entry["id"], entry["video_id"], entry["question"], (entry["answer"],)))
     return questions
 
 

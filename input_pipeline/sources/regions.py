@@ -14,6 +14,7 @@ from etils import epath
 
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, image_size
+from flexrel_jax.input_pipeline.ids import id_text
 from flexrel_jax.input_pipeline.records import Record, Style, clean_record
 from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, Source, SourceConfig
 from flexrel_jax.input_pipeline.support.errors import InputError, first_problem
@@ -135,7 +136,7 @@ class RegionsSource(Source):
 
     def _to_record(self, line: Line, path: epath.Path) -> Record:
         image = resolve_image(line.image, self._image_folder or path.parent)
-        image_id = line.image if line.image_id is None else str(line.image_id)
+        image_id = line.image if line.image_id is None else id_text(line.image_id)
         try:
             width, height = image_size(image, apply_exif=True)
         except UnreadableImage:  # counted, with its cause, by whoever loads the pixels

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import ijson
 from etils import epath
 
+from flexrel_jax.input_pipeline.ids import id_text
 from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
 from flexrel_jax.input_pipeline.support.files import read_json_as
@@ -134,7 +135,7 @@ def split_ids(folder: epath.Path, split: str) -> set[int] | None:
     return splits[split]
 
 
-def coco_ids(folder: epath.Path) -> dict[int, int]:
+def coco_ids(folder: epath.Path) -> dict[int, str]:
     """Maps the Visual Genome id of each image that is in both datasets to its COCO id."""
     images = entries(folder / "image_data.json")
-    return {vg_id: int(entry["coco_id"]) for vg_id, entry in images if entry.get("coco_id")}
+    return {vg_id: id_text(entry["coco_id"]) for vg_id, entry in images if entry.get("coco_id")}

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from flexrel_jax.evaluation.metrics.densecap import Detections
 from flexrel_jax.input_pipeline import boxes as box_ops
-from flexrel_jax.input_pipeline.sources.coco_file import Id
+from flexrel_jax.input_pipeline.ids import Id
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import read_json_as
 

@@ -95,13 +95,6 @@ def object_boxes(record: Record) -> Float[np.ndarray, "boxes 4"]:
     return np.unique(labelled if len(labelled) else record.boxes, axis=0)
 
 
-def json_id(image_id: str) -> int | str:
-    """Gives an id for a results file: as a number where that loses nothing, since COCO's tools expect numbers."""
-    if image_id.isdecimal() and str(int(image_id)) == image_id:
-        return int(image_id)
-    return image_id
-
-
 def image_numbers(counts: Sequence[int]) -> Int[np.ndarray, " items"]:
     """Numbers each item by its image, given how many items each image has: [2, 1] gives [0, 0, 1]."""
     return np.repeat(np.arange(len(counts)), counts)

@@ -17,11 +17,11 @@ from flexrel_jax.evaluation.tasks.base import (
     NotApplicable,
     Prediction,
     Scores,
-    json_id,
 )
 from flexrel_jax.inference.prompts import Generation, Prompt
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.formats.images import open_image
+from flexrel_jax.input_pipeline.ids import json_id
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.support.files import as_path, read_bytes
 from flexrel_jax.input_pipeline.support.skips import SkipReport

@@ -12,9 +12,9 @@ from flexrel_jax.evaluation.tasks.base import (
     NotApplicable,
     Prediction,
     Scores,
-    json_id,
 )
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage
+from flexrel_jax.input_pipeline.ids import json_id
 from flexrel_jax.input_pipeline.records import Record
 from flexrel_jax.input_pipeline.sources.questions import BENCHMARKS, Question, QuestionSource
 from flexrel_jax.input_pipeline.support.errors import InputError
