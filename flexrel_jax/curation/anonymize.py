@@ -72,7 +72,7 @@ class CaptionFile:
             entries = [json.loads(line) for line in lines if line.strip()]
             authors = {region["labelled_by"] for entry in entries for region in entry["regions"]}
             self.done = {entry["image"] for entry in entries}
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{path}: exists, and is not from `flexrel anonymize`. Choose a new --output.") from error
         if others := authors - {author}:
             raise InputError(f"{path}: has captions by {min(others)}, not {author}. Choose a new --output.")

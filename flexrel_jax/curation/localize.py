@@ -107,7 +107,8 @@ class Localizer:
     def _claim(self, output: epath.Path) -> None:
         word_lists = json.dumps(dataclasses.asdict(self._filter.words), default=sorted)
         about_filter = {"strict": self._filter.strict, "word_lists": _digest(word_lists)}
-        claim_folder(output / "localize.json", FORMAT_VERSION, dataclasses.asdict(self._settings) | about_filter)
+        settings = dataclasses.asdict(self._settings) | about_filter
+        claim_folder(output / "localize.json", FORMAT_VERSION, settings, outputs="regions-*.jsonl")
 
     def _write(self, part: _Part, output: epath.Path) -> Iterator[Pair]:
         """Writes one regions file and then its receipt. Yields each pair as it is done, for the progress bar."""

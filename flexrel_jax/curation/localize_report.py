@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, read_upright
 from flexrel_jax.input_pipeline.formats.tables import text_lines
 from flexrel_jax.input_pipeline.support.files import read_json, write_json
+from flexrel_jax.input_pipeline.support.json_text import parse_json
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.pictures.drawing import Marked, draw_panel, save_sheet
 from flexrel_jax.pictures.figures import new_figure, save_figure
@@ -106,9 +106,9 @@ def _plot_lengths(captions_by_length: dict[int, int], path: epath.Path) -> None:
 
 def _entries(output: epath.Path) -> Iterator[dict[str, Any]]:
     for path in sorted(output.glob("regions-*.jsonl")):
-        for line in text_lines(path):
+        for number, line in enumerate(text_lines(path), 1):
             if line.strip():
-                yield json.loads(line)
+                yield parse_json(line, f"{path}, line {number}", allow_halves=True)
 
 
 def _panels(output: epath.Path) -> Iterator[Image.Image]:

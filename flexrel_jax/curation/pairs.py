@@ -14,7 +14,7 @@ from flexrel_jax.input_pipeline.formats.images import IMAGE_SUFFIXES, list_image
 from flexrel_jax.input_pipeline.ids import json_id
 from flexrel_jax.input_pipeline.sources.coco_file import read_coco_file
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import resolve_image
+from flexrel_jax.input_pipeline.support.files import is_address, resolve_image
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 IMAGE_COLUMNS = ("image", "image_path", "file_name", "file_path", "file", "path", "img", "image_name", "image_file")
@@ -71,11 +71,19 @@ def _from_coco(path: epath.Path, folder: epath.Path, skips: SkipReport) -> Itera
     texts = collections.defaultdict(list)
     for annotation in file.annotations:
         texts[annotation["image_id"]].append(annotation["caption"] or "")
-    listed = {image["id"] for image in file.images}
-    for image_id in sorted(texts.keys() - listed, key=str):
-        skips.add("annotation of an unlisted image", f"image {image_id}")
+    file_names = collections.defaultdict(list)
     for image in file.images:
-        yield Pair(resolve_image(image["file_name"], folder), json_id(image["id"]), texts[image["id"]])
+        file_names[image["id"]].append(image["file_name"])
+    for image_id in sorted(texts.keys() - file_names.keys()):
+        skips.add("annotation of an unlisted image", f"image {image_id}")
+    for image_id, names in file_names.items():
+        if len(set(names)) > 1:  # nothing says which of them the captions are about
+            for name in names:
+                skips.add("image whose id another image has too", f"image {image_id}, {name}")
+            continue
+        for repeat in range(1, len(names)):
+            skips.add("repeated entry of an image (it is read once)", f"image {image_id}, repeat {repeat}")
+        yield Pair(resolve_image(names[0], folder), json_id(image_id), texts[image_id])
 
 
 def _as_texts(cell: Any) -> list[str]:
@@ -91,7 +99,7 @@ def _from_table(path: epath.Path, folder: epath.Path, columns: tables.Columns, s
         name = cell.strip() if isinstance(cell, str) else ""
         if not name:
             skips.add("row with no image", rows[0].place)
-        elif name.startswith(("http://", "https://")):
+        elif is_address(name):
             skips.add("image that is a web address (download it first, as with img2dataset)", rows[0].place)
         else:
             texts = [text for row in rows for text in _as_texts(row.cells["text"])]
@@ -113,24 +121,40 @@ def _from_folder(text_folder: epath.Path, image_folder: epath.Path, skips: SkipR
 
 
 def _from_tar(path: epath.Path, skips: SkipReport) -> Iterator[Pair]:
-    """Pairs the images and `.txt` files of a WebDataset tar by their names."""
-    images = {}
-    texts = {}
+    """Pairs the images and `.txt` files of a WebDataset tar by their keys, which are their names without suffixes.
+
+    Of a repeated key, the last image and text are read, as they would be after unpacking.
+    """
+    images_by_key, texts_by_key = _tar_contents(path, skips)
+    for key in images_by_key | texts_by_key:
+        images = images_by_key.get(key, [])
+        texts = texts_by_key.get(key, [])
+        place = f"{path}{tars.SEPARATOR}{key}"
+        for repeat in range(1, max(len(images), len(texts))):
+            skips.add("repeated key in a tar (the last is read)", f"{place}, repeat {repeat}")
+        if not images:
+            skips.add(".txt file with no image", place)
+        elif not texts:
+            skips.add("image with no .txt file", images[-1])
+        else:
+            yield Pair(images[-1], key, texts[-1].splitlines())
+
+
+def _tar_contents(path: epath.Path, skips: SkipReport) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """Gives the paths of a tar's images, and the contents of its `.txt` files, by key."""
+    images = collections.defaultdict(list)
+    texts = collections.defaultdict(list)
     try:
         for member, archive in tars.members(path):
             name = pathlib.PurePosixPath(member.name)
+            if name.name.startswith("."):  # such as the "._" files that macOS adds
+                continue
             key = str(name.with_suffix(""))
             suffix = name.suffix.lower()
-            if suffix in IMAGE_SUFFIXES and not name.name.startswith("."):
-                images[key] = f"{path}{tars.SEPARATOR}{member.name}"
-            elif suffix == ".txt":
-                file = archive.extractfile(member)
-                if file:
-                    texts[key] = file.read().decode("utf-8-sig", errors="replace")
+            if suffix in IMAGE_SUFFIXES:
+                images[key].append(f"{path}{tars.SEPARATOR}{member.name}")
+            elif suffix == ".txt" and (file := archive.extractfile(member)):
+                texts[key].append(file.read().decode("utf-8-sig", errors="replace"))
     except tars.DamagedTar as error:
         skips.add("rest of a damaged tar", str(error))
-    for key, image in images.items():
-        if key in texts:
-            yield Pair(image, key, texts[key].splitlines())
-        else:
-            skips.add("image with no .txt file", image)
+    return images, texts

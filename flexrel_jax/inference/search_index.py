@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+import logging
 import time
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,13 +14,17 @@ from etils import epath
 from jaxtyping import Float
 from PIL import Image
 
+from flexrel_jax.input_pipeline.formats import tars
 from flexrel_jax.input_pipeline.formats.image_lists import readable_images
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import read_versioned_json, write_atomically, write_json
+from flexrel_jax.input_pipeline.support.files import is_address, read_marker, write_atomically
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.input_pipeline.support.streams import in_batches
 
+logger = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
+_PARTS = "part-*.npz"
 _IMAGES_AT_ONCE = 16
 _SECONDS_BETWEEN_WRITES = 10
 
@@ -66,11 +71,20 @@ def mix(relational: np.ndarray, appearance: np.ndarray, weight: float) -> np.nda
 
 
 def _stamp(path: str) -> Stamp | None:
+    """Gives None for a file that is gone. A file inside a tar has the tar's stamp."""
+    if is_address(path):
+        return None
     try:
-        stat = epath.Path(path).stat()
-    except OSError:
+        stat = epath.Path(tars.file_on_disk(path)).stat()
+    except (OSError, ValueError):
         return None
     return [stat.length, stat.mtime]
+
+
+def _warn_of_missing(missing: Sequence[str], among: str) -> None:
+    if missing:
+        advice = "Run `flexrel index` on their new place, with --prune."
+        logger.warning(f"{len(missing):,} of {among} were moved or deleted, such as {missing[0]}. {advice}")
 
 
 class SearchIndex:
@@ -79,18 +93,16 @@ class SearchIndex:
     def __init__(self, folder: epath.Path, fingerprint: str, create: bool = False) -> None:
         self._folder = folder
         marker = folder / "index.json"
-        if create and not marker.exists():
-            write_json(marker, {"format_version": FORMAT_VERSION, "model": fingerprint})
-        if not marker.exists():
-            raise InputError(f"{folder}: is not an index. Make one with `flexrel index`.")
-        maker = read_versioned_json(marker, FORMAT_VERSION)["model"]
+        if not (create or marker.exists()):
+            raise InputError(f"{folder}: is not an index, as it has no {marker.name}. Make one with `flexrel index`.")
+        maker = read_marker(marker, FORMAT_VERSION, {"model": fingerprint}, outputs=_PARTS).get("model")
         if maker != fingerprint:
             raise InputError(f"{folder}: was made by another model ({maker}, not {fingerprint}). Make a new index.")
         self._read()
 
     def _read(self) -> None:
         """Reads which images the parts hold. A later part replaces an earlier one's entry, or removes it."""
-        self._parts = sorted(self._folder.glob("part-*.npz"))
+        self._parts = sorted(self._folder.glob(_PARTS))
         self._entries: dict[str, _Entry] = {}
         row = 0
         for content in self._arrays("images"):
@@ -137,7 +149,10 @@ class SearchIndex:
         """Embeds the images that are new or changed. Returns their number, and how many entries were pruned."""
         stamps = {path: _stamp(path) for path in paths}
         changed = [path for path, stamp in stamps.items() if not self._is_current(path, stamp)]
-        gone = [path for path in self.images if _stamp(path) is None] if prune else []
+        gone = [path for path in self.images if (stamps.get(path) or _stamp(path)) is None]
+        if not prune:
+            _warn_of_missing(gone, f"the index's {len(self.images):,} images")
+            gone = []
 
         count = 0
         waiting: list[_Embedded] = []
@@ -178,6 +193,8 @@ class SearchIndex:
     ) -> list[Match]:
         """Finds the images that are most like a query, best first, by comparing it with every one.
 
+        Matches whose files are gone are still given, with a warning: their disk may only be unplugged.
+
         Args:
             relational: The query's relational embedding.
             appearance: Its appearance embedding, if it is an image.
@@ -196,7 +213,10 @@ class SearchIndex:
             if self.images[index] != exclude:
                 look = None if looks is None else float(looks[index])
                 matches.append(Match(self.images[index], float(scores[index]), float(logic[index]), look))
-        return matches[:top]
+        matches = matches[:top]
+        missing = [match.image for match in matches if _stamp(match.image) is None]
+        _warn_of_missing(missing, f"the {len(matches):,} matches")
+        return matches
 
     def _similarities(self, kind: str, query: Float[np.ndarray, " size"]) -> Float[np.ndarray, " images"]:
         return (self._vectors(kind) @ query.astype(np.float32))[self._rows]

@@ -37,7 +37,7 @@ def _check_size(width: int, height: int, max_pixels: int) -> None:
 
 def _open_without_exif(content: bytes) -> Image.Image | None:
     """Opens a JPEG or AVIF file with its EXIF hidden, since some damage there makes Pillow refuse the whole file."""
-    start = content.find(_EXIF_LABEL + b"\0")
+    start = content.find(_EXIF_LABEL)
     if start < 0:
         return None
     hidden = content[:start] + b"skip" + content[start + len(_EXIF_LABEL) :]

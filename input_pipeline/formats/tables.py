@@ -1,9 +1,9 @@
 """Streams the rows of a CSV, TSV or JSON Lines file, as people and spreadsheets save them."""
 
 import csv
+import functools
 import io
 import itertools
-import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from etils import epath
 
 from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.json_text import BadJson, HalfCharacter, parse_json
+from flexrel_jax.input_pipeline.support.progress import line_progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 Columns = Mapping[str, Sequence[str]]  # for each column wanted, the names it may have, best first
@@ -20,6 +22,8 @@ MAX_CELL = 10_000_000  # characters
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _DELIMITERS = ",\t;|"
 _LINES_BEFORE_HEADER = 20
+_FILE_NAME = re.compile(r'[^"]+\.[a-zA-Z]\w{1,4}')
+_NUMBER_OR_ID = re.compile(r"(?=\D*\d)[\w.+-]+")
 
 
 class TableRow(NamedTuple):
@@ -32,12 +36,21 @@ class _Header(NamedTuple):
     delimiter: str
     names: list[str]
 
+    @property
+    def width(self) -> int:
+        """The number of columns, without unnamed ones at the end."""
+        return 1 + max(position for position, name in enumerate(self.names) if name.strip())
+
+
+class _UnusableLine(Exception):
+    """Its text is the cause under which the line is counted."""
+
 
 def text_lines(path: epath.Path) -> Iterator[str]:
     """Streams the lines of a UTF-8 file, with their line ends."""
     try:
         with io.TextIOWrapper(path.open("rb"), "utf-8-sig", newline="") as file:
-            yield from file
+            yield from line_progress(file, path.name)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from error
 
@@ -66,6 +79,7 @@ def read_table(
     return read(path, columns, required, skips)
 
 
+@functools.lru_cache(1024)  # every line of JSON Lines has the same keys
 def _comparable(name: str) -> str:
     """Makes "Image ID" and "image_id" the same."""
     return re.sub(r"[\W_]+", "", name.lower())
@@ -91,43 +105,50 @@ def _listed(columns: Columns) -> str:
 def _read_json_lines(path: epath.Path, columns: Columns, required: Columns, skips: SkipReport) -> Iterator[TableRow]:
     has_rows = False
     first_cause = ""
+    file_name = path.name
     for number, line in enumerate(text_lines(path), 1):
         if not line.strip():
             continue
-        place = f"{path.name}, line {number}"
-        cells = _json_cells(line, columns)
-        if cells is not None and required.keys() <= cells.keys():
+        place = f"{file_name}, line {number}"
+        try:
+            cells = _json_cells(line, place, columns, required)
+        except _UnusableLine as cause:
+            first_cause = first_cause or str(cause)
+            skips.add(str(cause), place)
+        else:
             has_rows = True
             yield TableRow(place, cells)
-        else:
-            cause = "line that is not a JSON object" if cells is None else f"line without {_listed(required)}"
-            first_cause = first_cause or cause
-            skips.add(cause, place)
     if not has_rows:
         problem = f"the first is a {first_cause}" if first_cause else "it is empty"
         raise InputError(f"{path}: has no usable line: {problem}. JSON Lines has one whole object on each line.")
 
 
-def _json_cells(line: str, columns: Columns) -> dict[str, Any] | None:
-    """Picks the wanted columns from a line, or gives None if it is not a JSON object."""
+def _json_cells(line: str, place: str, columns: Columns, required: Columns) -> dict[str, Any]:
+    """Picks the wanted columns from a line."""
     try:
-        entry = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
+        entry = parse_json(line, place)
+    except HalfCharacter as error:
+        raise _UnusableLine("line with half of an emoji") from error
+    except BadJson:
+        entry = None
     if not isinstance(entry, dict):
-        return None
+        raise _UnusableLine("line that is not a JSON object")
+    positions = _find_columns(entry, columns)
+    if not required.keys() <= positions.keys():
+        raise _UnusableLine(f"line without {_listed(required)}")
     values = list(entry.values())
-    return {key: values[position] for key, position in _find_columns(entry, columns).items()}
+    return {key: values[position] for key, position in positions.items()}
 
 
 def _read_delimited(path: epath.Path, columns: Columns, required: Columns, skips: SkipReport) -> Iterator[TableRow]:
     csv.field_size_limit(MAX_CELL)
     header = _find_header(path, required)
     positions = _find_columns(header.names, columns)
-    width = 1 + max(position for position, name in enumerate(header.names) if name.strip())
+    width = header.width
+    file_name = path.name
 
     for number, raw_cells in _split_rows(path, header, quoted=_is_quoted(path, header)):
-        place = f"{path.name}, line {number}"
+        place = f"{file_name}, line {number}"
         cells = [cell.strip() for cell in raw_cells]
         if any(cells[width:]):
             skips.add(f"row with more cells than the header (quote a text that holds {header.delimiter!r})", place)
@@ -168,18 +189,44 @@ def _is_quoted(path: epath.Path, header: _Header) -> bool:
 
 def _split_rows(path: epath.Path, header: _Header, quoted: bool) -> Iterator[tuple[int, list[str]]]:
     """Yields the cells of each row below the header, with the number of the line that the row starts on."""
-    lines = itertools.islice(text_lines(path), header.line_number, None)
-    reader = csv.reader(
-        (line.rstrip(" \r\n") + "\n" for line in lines),
-        delimiter=header.delimiter,
-        skipinitialspace=True,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        strict=quoted,
-    )
+    row_lines: list[str] = []  # those that the reader has taken for its current row
+
+    def lines() -> Iterator[str]:
+        for line in itertools.islice(text_lines(path), header.line_number, None):
+            row_lines.append(line)
+            yield line.rstrip(" \r\n") + "\n"
+
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(lines(), delimiter=header.delimiter, skipinitialspace=True, quoting=quoting, strict=quoted)
     number = header.line_number + 1
     try:
         for cells in reader:
+            if len(row_lines) > 1 and _are_separate_rows(row_lines, header):
+                last = number + len(row_lines) - 1
+                raise csv.Error(f"a quote opens here and closes on line {last}, which makes one cell of several rows")
             yield number, cells
-            number = header.line_number + reader.line_num + 1
+            number += len(row_lines)
+            row_lines.clear()
     except csv.Error as error:
         raise InputError(f'{path}, line {number}: {error}. A quote inside a quoted cell is written "".') from error
+
+
+def _are_separate_rows(lines: Sequence[str], header: _Header) -> bool:
+    """Tells rows that two stray quotes have joined from one row with a text of several lines.
+
+    They are rows if a later line has every column too, with a file name or a number wherever the first line has one.
+    """
+    first, *later = ([cell.strip() for cell in line.split(header.delimiter)] for line in lines)
+    if len(first) < header.width:
+        return False
+    patterns = {}
+    for position, cell in enumerate(first[: header.width]):
+        for pattern in (_NUMBER_OR_ID, _FILE_NAME):
+            if pattern.fullmatch(cell):
+                patterns[position] = pattern
+
+    def is_a_row(cells: list[str]) -> bool:
+        has_every_column = len(cells) >= header.width
+        return has_every_column and all(pattern.fullmatch(cells[position]) for position, pattern in patterns.items())
+
+    return bool(patterns) and any(map(is_a_row, later))

@@ -60,6 +60,11 @@ def is_member(name: str) -> bool:
     return f".tar{SEPARATOR}" in name
 
 
+def file_on_disk(name: str) -> str:
+    """Gives the tar that holds a member. Any other name is a file itself."""
+    return name.partition(SEPARATOR)[0] if is_member(name) else name
+
+
 def read_member(name: str) -> bytes:
     """Reads `shard.tar::member.jpg` with one seek, once the tar has been indexed."""
     path, _, member = name.partition(SEPARATOR)

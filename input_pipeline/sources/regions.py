@@ -18,8 +18,9 @@ from flexrel_jax.input_pipeline.ids import id_text
 from flexrel_jax.input_pipeline.records import Record, Style, clean_record
 from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, Source, SourceConfig
 from flexrel_jax.input_pipeline.support.errors import InputError, first_problem
-from flexrel_jax.input_pipeline.support.files import as_path, resolve_image
-from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.input_pipeline.support.files import NEVER_FETCHED, as_path, is_address, resolve_image
+from flexrel_jax.input_pipeline.support.json_text import parse_json
+from flexrel_jax.input_pipeline.support.progress import line_progress, progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 FORMAT_VERSION = 1
@@ -50,15 +51,14 @@ def format_line(image: str, image_id: int | str, regions: Sequence[dict[str, Any
     return f"{line}\n".encode(errors="backslashreplace")
 
 
-def _parse(line: bytes, place: str) -> Line:
+def _parse(text: bytes, place: str) -> Line:
     try:
-        return Line.model_validate(json.loads(line))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{place}: is not UTF-8 text. Save the file as UTF-8.") from error
+        line = Line.model_validate(parse_json(text, place))
     except pydantic.ValidationError as error:
         raise InputError(f"{place}: {first_problem(error)}.") from error
-    except json.JSONDecodeError as error:
-        raise InputError(f"{place}: not valid JSON: {error.msg}. Each line holds one whole object.") from error
+    if is_address(line.image):
+        raise InputError(f"{place}: the image {NEVER_FETCHED}.")
+    return line
 
 
 def region_files(path: epath.Path) -> list[epath.Path]:
@@ -115,7 +115,7 @@ class RegionsSource(Source):
         """Yields each such line with its offset in bytes, and counts the lines that have no region."""
         offset = 0
         with path.open("rb") as file:
-            for number, text in enumerate(file, 1):
+            for number, text in enumerate(line_progress(file, path.name), 1):
                 if text.removeprefix(codecs.BOM_UTF8).strip():
                     line = _parse(text, f"{path}, line {number}")
                     if line.regions:

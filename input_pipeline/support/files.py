@@ -197,11 +197,25 @@ def cache_root(configured: str = "") -> epath.Path:
     return as_path(user_cache / "flexrel")
 
 
-def claim_folder(marker: epath.Path, version: int, settings: dict[str, Any]) -> None:
-    """Records how a resumable output is being made, and refuses to add to one that was made otherwise."""
-    if not marker.exists():
+def read_marker(marker: epath.Path, version: int, settings: dict[str, Any], outputs: str) -> dict[str, Any]:
+    """Reads the file that says how a resumable folder is made. A new folder gets one that holds `settings`.
+
+    `outputs` is a pattern for the folder's results. Results without a marker are refused: anything may have made them.
+    """
+    has_outputs = marker.parent.exists() and any(marker.parent.glob(outputs))
+    if not marker.exists():  # checked second, since another host writes it before its outputs
+        if has_outputs:
+            raise InputError(
+                f"{marker.parent}: holds {outputs} files, but no {marker.name} to say how they were made. "
+                "Put it back, or use a new folder."
+            )
         write_json(marker, {"format_version": version, **settings})
-    stored = read_versioned_json(marker, version)
+    return read_versioned_json(marker, version)
+
+
+def claim_folder(marker: epath.Path, version: int, settings: dict[str, Any], outputs: str) -> None:
+    """Records how a resumable output is being made, and refuses to add to one that was made otherwise."""
+    stored = read_marker(marker, version, settings, outputs)
     for key, value in settings.items():
         if stored.get(key) != value:
             raise InputError(f"{marker.parent}: was made with {key}={stored.get(key)}, not {value}. Use a new folder.")

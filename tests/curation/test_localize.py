@@ -6,6 +6,7 @@ from etils import epath
 
 from flexrel_jax.curation.localize_report import Counts
 from flexrel_jax.curation.pairs import open_streams
+from flexrel_jax.input_pipeline.formats.images import read_image_file
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.commands import NO_EVAL, TINY, losses, read_lines
@@ -77,6 +78,34 @@ def test_a_truncated_tar_is_reported_and_the_rest_kept(folder, into_member):
     assert skips.counts == {"rest of a damaged tar": 1}
 
 
+@pytest.mark.quick
+def test_a_repeated_key_in_a_tar_is_counted_and_its_last_image_keeps_its_own_text(folder):
+    path = as_tar(folder)
+    with tarfile.open(path, "a") as archive:
+        for source, name in [("1.jpg", "0.jpg"), ("1.txt", "0.txt"), ("1.txt", "alone.txt"), ("1.txt", "._0.txt")]:
+            archive.add(folder / source, name)
+    skips = SkipReport()
+    first, *others = read(path, skips)
+    assert (read_image_file(first.image), first.texts) == ((folder / "1.jpg").read_bytes(), [TEXTS[1]])
+    assert len(others) == 5
+    assert skips.counts == {"repeated key in a tar (the last is read)": 1, ".txt file with no image": 1}
+
+
+@pytest.mark.quick
+def test_a_repeated_image_id_never_gives_one_images_captions_to_another(tmp_path):
+    listed = [(1, "a.jpg"), (2, "b.jpg"), ("1", "c.jpg"), (2, "b.jpg")]
+    images = [{"id": image_id, "file_name": name, "width": 9, "height": 9} for image_id, name in listed]
+    annotations = [{"image_id": 1, "caption": "a dog"}, {"image_id": 2, "caption": "a cat"}]
+    (tmp_path / "captions.json").write_text(json.dumps({"images": images, "annotations": annotations}))
+    skips = SkipReport()
+    (pair,) = read(tmp_path / "captions.json", skips)
+    assert (pair.image, pair.texts) == (str(tmp_path / "b.jpg"), ["a cat"])
+    assert skips.counts == {
+        "image whose id another image has too": 2,
+        "repeated entry of an image (it is read once)": 1,
+    }
+
+
 def test_shards_and_reruns_give_the_files_of_one_clean_run(flexrel, folder, tiny_owl, tmp_path):
     (folder / "3.jpg").write_bytes(b"broken")
     command = ["localize", "--captions", folder, "--model", tiny_owl, "--images-per-file=2", "--output"]
@@ -96,6 +125,8 @@ def test_shards_and_reruns_give_the_files_of_one_clean_run(flexrel, folder, tiny
     assert files("parts") == files("whole")
     assert first.stat().st_mtime_ns == written
     assert "threshold=0.1, not 0.5" in flexrel(*command, tmp_path / "parts", "--threshold=0.5", status=1).err
+    (tmp_path / "parts/localize.json").unlink()
+    assert "no localize.json" in flexrel(*command, tmp_path / "parts", "--threshold=0.5", status=1).err
 
 
 def test_pairs_in_a_tar_become_a_falling_loss(flexrel, folder, tiny_owl, tmp_path):

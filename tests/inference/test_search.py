@@ -1,10 +1,15 @@
 import json
+import tarfile
 
 import numpy as np
 import pytest
 from etils import epath
 
+from flexrel_jax.inference import search_index
 from flexrel_jax.inference.search_index import SearchIndex
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+from tests.support.datasets import noise_image
 
 
 @pytest.mark.quick
@@ -23,6 +28,51 @@ def test_search_agrees_with_sorting_every_score(tmp_path, top, weight):
     expected = [number for number in np.argsort(-scores) if number != 3][:top]
     assert [match.image for match in matches] == [names[number] for number in expected]
     np.testing.assert_allclose([match.score for match in matches], scores[expected], atol=1e-5)
+
+
+class MeanColour:
+    def embed(self, images):
+        return [np.mean(image, axis=(0, 1)) for image in images]
+
+    embed_appearance = embed
+
+
+@pytest.fixture
+def warnings(monkeypatch):
+    logged = []
+    monkeypatch.setattr(search_index.logger, "warning", logged.append)
+    return logged
+
+
+@pytest.mark.quick
+def test_photographs_that_moved_are_reported_until_they_are_pruned(tmp_path, warnings):
+    paths = [str(noise_image(tmp_path / f"photos/{number}.png", number)) for number in range(2)]
+    with tarfile.open(tmp_path / "shard.tar", "w") as archive:
+        archive.add(paths[0], "0.png")
+    index = SearchIndex(epath.Path(tmp_path / "index"), "model", create=True)
+    index.update(MeanColour(), [*paths, f"{tmp_path}/shard.tar::0.png"], SkipReport())
+    index.search(np.ones(3))
+    assert not warnings
+
+    (tmp_path / "photos").rename(tmp_path / "moved")
+    moved = [path.replace("/photos/", "/moved/") for path in paths]
+    index.search(np.ones(3))
+    assert warnings.pop().startswith("2 of the 3 matches were moved or deleted")
+    assert index.update(MeanColour(), moved, SkipReport()) == (2, 0)
+    assert warnings.pop().startswith("2 of the index's 3 images were moved or deleted")
+    assert index.update(MeanColour(), moved, SkipReport(), prune=True) == (0, 2)
+    assert len(index.search(np.ones(3))) == 3
+    assert not warnings
+
+
+@pytest.mark.quick
+def test_an_index_that_lost_its_marker_is_not_adopted(tmp_path):
+    folder = epath.Path(tmp_path)
+    SearchIndex(folder, "model", create=True).add_part([("a.png", None)], np.ones((1, 3)), np.ones((1, 3)))
+    (folder / "index.json").unlink()
+    with pytest.raises(InputError, match=r"no index\.json"):
+        SearchIndex(folder, "another model", create=True)
+    assert not (folder / "index.json").exists()
 
 
 def test_index_and_search(flexrel, model, trained_run, scenes, tmp_path):

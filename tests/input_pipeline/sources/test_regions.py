@@ -36,6 +36,8 @@ def test_boxes_refer_to_the_upright_image(tmp_path, name):
     [
         ('{"image": "a.jpg", "regions": [{"bbox": [0, 0, 9, 9], "caption": "dog"}]}', r"line 1: regions\[0\].box"),
         ('{"image": "a.jpg",', "line 1: not valid JSON"),
+        ('{"image": "a.jpg", "regions": [{"box": null, "caption": "a \\ud83d"}]}', "line 1: .* half of an emoji"),
+        ('{"image": "http://127.0.0.1:9/a.png", "regions": []}', "line 1: the image is a web address"),
         ('{"image": "a.jpg", "regions": [{"box": [0, 0, 0.5, 1], "caption": "dog"}]}', "in pixels"),
         ('{"image": "a.jpg", "regions": [], "format_version": 2}', "format_version"),
     ],
