@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint requirements.txt
 
-.PHONY: quickstart test lint
+.PHONY: quickstart test test-quick lint
 
 quickstart: .venv/has-flexrel
 	$(BIN)/python train.py --config configs/quickstart.py --workdir runs/quickstart
 
 test: .venv/has-test-tools
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal $(ARGS)
+
+test-quick: ARGS = -m quick
+test-quick: test
 
 lint: .venv/has-test-tools
 	$(BIN)/ruff check .

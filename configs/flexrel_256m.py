@@ -16,10 +16,10 @@ MOSAICS = "flexrel_jax.input_pipeline.sources.mosaics:read_mosaics"
 def get_config(options: str = "") -> ConfigDict:
     given = parse_options(options, data_dir=".")
     config = base_config()
-    config.total_steps = 800
-    config.batch_size = 4
+    config.total_steps = 550
+    config.batch_size = 2
     config.log_steps = 10
-    config.ckpt_steps = 100
+    config.ckpt_steps = 110
 
     def photographs(kind: str, path: str, count: int, weight: float) -> dict[str, object]:
         return {"kind": kind, "path": f"{given.data_dir}/{path}", "max_images": count, "weight": weight}
@@ -29,11 +29,11 @@ def get_config(options: str = "") -> ConfigDict:
         return photographs(MOSAICS, path, count, weight) | {"options": options}
 
     config.data.train = {
-        "flickr": photographs("flickr", "flickr", 240, weight=2),
-        "flickr_mosaics": mosaics("flickr", "flickr", 300, weight=3),
-        "coco": photographs("coco_phrases", "coco", 420, weight=3),
-        "coco_yolo": mosaics("yolo", "coco_yolo", 200, weight=1.3),
-        "objects": mosaics("regions", "objects/train.jsonl", 140, weight=0.7),
+        "flickr": photographs("flickr", "flickr", 60, weight=2),
+        "flickr_mosaics": mosaics("flickr", "flickr", 100, weight=3),
+        "coco": photographs("coco_phrases", "coco", 90, weight=2.4),
+        "coco_yolo": mosaics("yolo", "coco_yolo", 70, weight=1.6),
+        "objects": mosaics("regions", "objects/train.jsonl", 70, weight=1),
     }
     config.data.eval = {"kind": "coco", "path": f"{given.data_dir}/coco", "split": "val", "max_images": 100}
     config.data.update(max_regions=18, max_region_tokens=32, token_budget=112)
@@ -42,10 +42,10 @@ def get_config(options: str = "") -> ConfigDict:
 
     config.update(init_from=BACKBONE, model=model_settings(BACKBONE))
     config.model.lora_rank = 8
-    config.compute.update(dtype="bfloat16", remat="none")
+    config.compute.remat = "none"
 
     config.optimizer.frozen = ("(encoder|projection|tokens|norm|caption_head)/.*", "decoder/.*/(kernel|scale)")
-    config.optimizer.update(learning_rate=6e-4, warmup_steps=20)
+    config.optimizer.update(learning_rate=5e-4, warmup_steps=20)
     config.optimizer.lr_multipliers = (("decoder/.*", 1.0), (".*/embedding", 10.0), (".*", 2.0))
 
     config.eval.tasks = ("region_classification", "length_compliance")

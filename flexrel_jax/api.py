@@ -11,24 +11,25 @@ from typing import Any, NamedTuple, TypedDict, Unpack, overload
 import flax.linen as nn
 import jax
 import numpy as np
-from jax.experimental.compilation_cache import compilation_cache
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
+from PIL import Image
 
 from flexrel_jax.defaults import DESCRIBE_LENGTHS, DETECTOR
 from flexrel_jax.distributed import mesh as meshes
 from flexrel_jax.distributed.environment import avoid_cloud_look_ups
 from flexrel_jax.inference import differentiable
 from flexrel_jax.inference.captions import Caption
+from flexrel_jax.inference.compilation_cache import keep_compiled_programs
 from flexrel_jax.inference.describing import distinct_descriptions, propose_boxes
 from flexrel_jax.inference.inputs import ImageLike, as_boxes, as_image, is_many
 from flexrel_jax.inference.predictor import Boxes, Predictor
 from flexrel_jax.inference.prompts import Generation, Sampling, caption_prompts, next_power_of_two
 from flexrel_jax.inference.scene_cache import SceneCache
+from flexrel_jax.inference.zoom import close_up
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
-from flexrel_jax.input_pipeline.support.files import cache_root
 from flexrel_jax.input_pipeline.support.streams import in_batches
 from flexrel_jax.models.config import FLOAT32, ComputeConfig
 from flexrel_jax.models.prefixes import Scene
@@ -55,6 +56,7 @@ class _CaptionOptions(TypedDict, total=False):
     style: str
     top_p: float | None
     seed: int
+    zoom: bool
 
 
 class _DescribeOptions(TypedDict, total=False):
@@ -74,10 +76,7 @@ class _Answer(NamedTuple):
 def load(model: str | os.PathLike[str]) -> "Model":
     """Loads a workdir's latest checkpoint, an exported folder, or an export on Hugging Face by its id."""
     avoid_cloud_look_ups()
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        compilation_cache.set_cache_dir(str(cache_root() / "compiled"))
-        compilation_cache.reset_cache()
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    keep_compiled_programs()
     return Model(read_model(os.fspath(model)))
 
 
@@ -130,6 +129,7 @@ class Model:
         style: str = "caption",
         top_p: float | None = None,
         seed: int = 0,
+        zoom: bool = False,
     ) -> list[Caption] | list[list[Caption]]:
         """Captions each box with each prefix at each length.
 
@@ -144,6 +144,7 @@ class Model:
             style: "caption", "label" or "anonymous".
             top_p: Samples from this much of the probability. None takes the likeliest token.
             seed: Decides the samples.
+            zoom: Whether to encode each small box again, with some context. Each costs as much as another image.
         """
         lengths = _listed(length) or [None]
         if not all(words is None or isinstance(words, int | np.integer) for words in lengths):
@@ -160,7 +161,7 @@ class Model:
         )
 
         by_image = []
-        for answer in self._run(generate, images, boxes):
+        for answer in self._run(generate, images, boxes, zoom):
             captions = []
             for box, generations in zip(answer.pixel_boxes.tolist(), answer.by_box, strict=True):
                 captions += [_caption(box, generation) for generation in generations[: len(prompts)]]
@@ -194,11 +195,21 @@ class Model:
         return list(map(describe_one, images)) if is_many(images) else describe_one(images)
 
     @overload
-    def score(self, images: ImageLike, texts: Texts, boxes: Any = None, *, style: str = ...) -> np.ndarray: ...
-    @overload
-    def score(self, images: ImageList, texts: Texts, boxes: Any = None, *, style: str = ...) -> ArrayPerImage: ...
     def score(
-        self, images: ImageLike | ImageList, texts: Texts, boxes: Any = None, *, style: str = "caption"
+        self, images: ImageLike, texts: Texts, boxes: Any = None, *, style: str = ..., zoom: bool = ...
+    ) -> np.ndarray: ...
+    @overload
+    def score(
+        self, images: ImageList, texts: Texts, boxes: Any = None, *, style: str = ..., zoom: bool = ...
+    ) -> ArrayPerImage: ...
+    def score(
+        self,
+        images: ImageLike | ImageList,
+        texts: Texts,
+        boxes: Any = None,
+        *,
+        style: str = "caption",
+        zoom: bool = False,
     ) -> ArrayPerImage:
         """Each text's log-likelihood, which compares across lengths: an array `[texts]`, or `[boxes, texts]`."""
         listed = _listed(texts)
@@ -209,16 +220,16 @@ class Model:
             by_image = self._predictor.log_likelihood(scene, boxes, listed, _style(style))
             return [scores[:, 0] for scores in by_image] if isinstance(texts, str) else by_image
 
-        return self._run_to_arrays(score, images, boxes)
+        return self._run_to_arrays(score, images, boxes, zoom)
 
     @overload
-    def embed(self, images: ImageLike, boxes: Any = None) -> np.ndarray: ...
+    def embed(self, images: ImageLike, boxes: Any = None, *, zoom: bool = ...) -> np.ndarray: ...
     @overload
-    def embed(self, images: ImageList, boxes: Any = None) -> ArrayPerImage: ...
-    def embed(self, images: ImageLike | ImageList, boxes: Any = None) -> ArrayPerImage:
+    def embed(self, images: ImageList, boxes: Any = None, *, zoom: bool = ...) -> ArrayPerImage: ...
+    def embed(self, images: ImageLike | ImageList, boxes: Any = None, *, zoom: bool = False) -> ArrayPerImage:
         """Relational embeddings of unit length: `[384]`, or `[boxes, 384]`. A dot product is a similarity."""
         self._warn_if_untrained()
-        return self._run_to_arrays(self._predictor.embed, images, boxes)
+        return self._run_to_arrays(self._predictor.embed, images, boxes, zoom)
 
     @overload
     def embed_appearance(self, images: ImageLike, boxes: Any = None) -> np.ndarray: ...
@@ -257,18 +268,18 @@ class Model:
             self._warned = True
             logger.warning("Warning: this model was trained without anonymous captions, so its embeddings mean little.")
 
-    def _run_to_arrays(self, predict: _Predict, images: Any, boxes: Any) -> ArrayPerImage:
+    def _run_to_arrays(self, predict: _Predict, images: Any, boxes: Any, zoom: bool = False) -> ArrayPerImage:
         """Like `_run`, for arrays. One box gives no box axis, and images' results of one shape are stacked."""
-        answers = self._run(predict, images, boxes)
+        answers = self._run(predict, images, boxes, zoom)
         arrays = [answer.by_box[0] if answer.single_box else answer.by_box for answer in answers]
         if not is_many(images):
             return arrays[0]
         return np.stack(arrays) if len({array.shape for array in arrays}) == 1 else arrays
 
-    def _run(self, predict: _Predict, images: Any, boxes: Any) -> list[_Answer]:
+    def _run(self, predict: _Predict, images: Any, boxes: Any, zoom: bool) -> list[_Answer]:
         """Opens and encodes the caller's images a batch at a time, and gives their boxes to `predict`."""
         if not is_many(images):
-            return self._run(predict, [images], [boxes])
+            return self._run(predict, [images], [boxes], zoom)
         if boxes is None:
             boxes = [None] * len(images)
         if len(boxes) != len(images):
@@ -288,8 +299,20 @@ class Model:
                 fractions.append(box_ops.normalise(pixel_boxes, *image.size))
             with self._lock:
                 by_image = predict(self._scenes.scene(opened, batch_size), fractions)
-            answers += [_Answer(by_box, *checked) for by_box, checked in zip(by_image, checked_boxes, strict=True)]
+            for image, by_box, (pixel_boxes, single_box) in zip(opened, by_image, checked_boxes, strict=True):
+                answer = _Answer(by_box, pixel_boxes, single_box)
+                answers.append(self._zoom_in(predict, image, answer) if zoom else answer)
         return answers
+
+    def _zoom_in(self, predict: _Predict, image: Image.Image, answer: _Answer) -> _Answer:
+        """Replaces the result of each small box by its result in a closer view."""
+        by_box = answer.by_box.copy()
+        for number, pixel_box in enumerate(answer.pixel_boxes):
+            if view := close_up(image, pixel_box):
+                with self._lock:
+                    ((result,),) = predict(self._scenes.scene([view.image], batch_size=1), [view.boxes])
+                by_box[number] = result
+        return answer._replace(by_box=by_box)
 
 
 def _caption(box: Sequence[float], generation: Generation) -> Caption:

@@ -38,6 +38,7 @@ from flexrel_jax.input_pipeline.sources.scenes import DrawnScenes
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.commands import QUICKSTART, run_flexrel, unavailable
 from tests.support.owl import save_random
+from tests.support.smolvlm import save_random_smolvlm
 
 keep_freed_memory()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -115,6 +116,15 @@ def tiny_owl(common_tmp):
     with filelock.FileLock(common_tmp / "tiny_owl.lock"):
         if not folder.exists():
             save_random(folder, "owlv2")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_smolvlm(common_tmp):
+    folder = common_tmp / "tiny_smolvlm"
+    with filelock.FileLock(common_tmp / "tiny_smolvlm.lock"):
+        if not (folder / "tokenizer.json").exists():
+            save_random_smolvlm(folder)
     return folder
 
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -81,12 +82,17 @@ def test_an_export_is_its_workdir_and_needs_no_tensorflow(flexrel, model, traine
     printed = subprocess.check_output([sys.executable, "-c", code, export, scenes / "00.png"], text=True)
     assert printed == f"{model.fingerprint} {model.caption(scenes / '00.png')}\n"
 
-    (export / "config.json").write_text('{"format_version": 2}')
+    (export / "config.json").write_text('{"format_version": 99}')
     with pytest.raises(flexrel_jax.InputError, match="Upgrade"):
         flexrel_jax.load(export)
 
 
 def test_an_export_loads_by_its_hugging_face_id(flexrel, model, trained_run, tmp_path, monkeypatch):
     flexrel("export", trained_run, tmp_path)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repo, name: {"lab/model": tmp_path / name}[repo])
+
+    def download(repo, name, dry_run=False):
+        path = {"lab/model": tmp_path / name}[repo]
+        return SimpleNamespace(file_size=path.stat().st_size) if dry_run else path
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     assert flexrel_jax.load("lab/model").fingerprint == model.fingerprint

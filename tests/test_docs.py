@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from flexrel_jax.cli.main import build_parser
-from flexrel_jax.config.loading import flatten_keys
+from flexrel_jax.config.keys import flatten_keys
 from flexrel_jax.config.schema import Config
 from tests.support.datasets import write_coco
 

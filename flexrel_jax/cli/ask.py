@@ -30,6 +30,43 @@ def _typed_questions() -> Iterator[str]:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.endpoint or args.llm or args.show_prompt:
+        _answer_from_captions(args)
+    else:
+        _answer_with_backbone(args)
+
+
+def _answer_with_backbone(args: argparse.Namespace) -> None:
+    """Lets the model's pretrained backbone look at the image, which needs no server."""
+    from flexrel_jax.inference.backbone_answers import BackboneDialogue
+    from flexrel_jax.inference.compilation_cache import keep_compiled_programs
+    from flexrel_jax.input_pipeline.formats.images import read_upright
+    from flexrel_jax.input_pipeline.formats.videos import VIDEO_SUFFIXES
+    from flexrel_jax.llm import questions
+    from flexrel_jax.storage.any_model import read_facts, read_model
+
+    backbone = read_facts(args.model).config.backbone.name
+    if not backbone or args.file.lower().endswith(VIDEO_SUFFIXES):
+        args.parser.error(
+            "give --endpoint URL and --llm NAME; only a model with a backbone answers alone, from an image"
+        )
+    image = read_upright(args.file)
+    print(
+        f"With no --endpoint, {backbone} answers from the image. "
+        "This is not the paper's method, in which a language model reads the captions.",
+        file=sys.stderr,
+    )
+    keep_compiled_programs()
+    dialogue = BackboneDialogue(read_model(args.model), image)
+    for question in args.questions or _typed_questions():
+        if args.one_word:
+            print(dialogue.ask(f"{question}\n{questions.ONE_WORD}", questions.ANSWER_TOKENS).rstrip("."), flush=True)
+        else:
+            print(dialogue.ask(question, questions.ANSWER_TOKENS), flush=True)
+
+
+def _answer_from_captions(args: argparse.Namespace) -> None:
+    """Answers as FlexCap does."""
     only_shows_prompt = args.show_prompt and not args.endpoint
     llm = None if only_shows_prompt else shared_flags.language_model(args)
 

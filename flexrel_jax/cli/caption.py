@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--style", choices=("caption", "label", "anonymous"), default="caption")
     add("--top-p", type=fraction, metavar="P", help="sample, in place of greedy decoding")
     add("--seed", type=int, default=0)
+    add("--zoom", action="store_true", help="encode each small box again, with some context")
     add("--json", action="store_true", help="print [{image, box, length, caption, score}]")
     add("--draw", metavar="PATH", help="a .png file for one image, or a folder")
 
@@ -49,6 +50,7 @@ def run(args: argparse.Namespace) -> int:
         style=args.style,
         top_p=args.top_p,
         seed=args.seed,
+        zoom=args.zoom,
     )
     entries = []
     for path, captions in images.map(caption_image):

@@ -176,9 +176,3 @@ class Config:
                 raise ValueError(f"data.train.{name} has no kind. The sources are: {', '.join(self.data.train)}")
         for name in self.extra_losses.keys() & {"caption", "relational"}:
             raise ValueError(f"extra_losses.{name} has the name of a built-in loss. Choose another")
-
-    @property
-    def row_layout(self) -> Any:
-        import importlib
-
-        return importlib.import_module("flexrel_jax.training.program").row_layout(self)

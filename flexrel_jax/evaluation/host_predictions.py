@@ -19,7 +19,7 @@ from flexrel_jax.input_pipeline.sources.base import Source
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.input_pipeline.support.streams import in_batches
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from flexrel_jax.input_pipeline.formats.images import load_pixels
 from flexrel_jax.input_pipeline.records import Record
 from flexrel_jax.input_pipeline.sources.base import Source
 from flexrel_jax.input_pipeline.support.files import cache_root
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pretrained.owl.detector import Detector
 from flexrel_jax.storage.feature_cache import FeatureCache
 from flexrel_jax.storage.saved_models import SavedModel

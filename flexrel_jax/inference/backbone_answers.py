@@ -1,22 +1,25 @@
 """Lets a model's pretrained backbone answer a question from the image, with everything that FlexRel adds turned off."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
+from PIL import Image
 
 from flexrel_jax.inference.predictor import Predictor
 from flexrel_jax.inference.prompts import next_power_of_two
 from flexrel_jax.input_pipeline.byte_pair_tokenizer import BytePairTokenizer
+from flexrel_jax.input_pipeline.formats.images import resize
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.models.attention import KeyValues, Memory
 from flexrel_jax.models.backbone import BackboneFlexRel
+from flexrel_jax.models.config import ComputeConfig
 from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pretrained.smolvlm import END_OF_TURN, dialogue_tokens
+from flexrel_jax.storage.saved_models import SavedModel
 
 MAX_DIALOGUE_TOKENS = 4096
 _MIN_PADDED_TOKENS = 32
@@ -28,20 +31,31 @@ class _State(NamedTuple):
     past: KeyValues
 
 
-def backbone_answer(
-    predictor: Predictor, scene: Scene, history: Sequence[tuple[str, str]], question: str, max_tokens: int
-) -> str:
-    """Answers a question about the scene's first image, greedily, after the earlier questions and answers."""
-    tokenizer = predictor.tokenizer
-    assert isinstance(tokenizer, BytePairTokenizer)
-    dialogue = dialogue_tokens(tokenizer, history, question)
-    if len(dialogue) > MAX_DIALOGUE_TOKENS:
-        raise InputError(f"The dialogue takes {len(dialogue):,} tokens, and the limit is {MAX_DIALOGUE_TOKENS:,}.")
-    padded = np.zeros(max(next_power_of_two(len(dialogue)), _MIN_PADDED_TOKENS), np.int32)
-    padded[: len(dialogue)] = dialogue
-    end = tokenizer.marker(END_OF_TURN)
-    answer = _continue_greedily(predictor.model, predictor.variables, scene, padded, len(dialogue), end, max_tokens)
-    return tokenizer.spell([token for token in answer.tolist() if token != end]).strip()
+class BackboneDialogue:
+    """Questions about one image, each answered greedily after the earlier ones."""
+
+    def __init__(self, saved: SavedModel, image: Image.Image) -> None:
+        assert isinstance(saved.tokenizer, BytePairTokenizer)
+        self._tokenizer = saved.tokenizer
+        self._predictor = Predictor(saved, ComputeConfig())
+        self._scene = self._predictor.scene(resize(image, saved.config.input_size)[None])
+        self._history: list[tuple[str, str]] = []
+
+    def ask(self, question: str, max_tokens: int) -> str:
+        dialogue = dialogue_tokens(self._tokenizer, self._history, question)
+        if len(dialogue) > MAX_DIALOGUE_TOKENS:
+            raise InputError(f"The dialogue takes {len(dialogue):,} tokens, and the limit is {MAX_DIALOGUE_TOKENS:,}.")
+        padded = np.zeros(max(next_power_of_two(len(dialogue)), _MIN_PADDED_TOKENS), np.int32)
+        padded[: len(dialogue)] = dialogue
+        end = self._tokenizer.marker(END_OF_TURN)
+
+        predictor = self._predictor
+        tokens = _continue_greedily(
+            predictor.model, predictor.variables, self._scene, padded, len(dialogue), end, max_tokens
+        )
+        answer = self._tokenizer.spell([token for token in tokens.tolist() if token != end]).strip()
+        self._history.append((question, answer))
+        return answer
 
 
 @functools.partial(jax.jit, static_argnames=("model", "end", "max_tokens"))

@@ -43,7 +43,7 @@ def cell_boxes(boxes: Float[Array, "*boxes 4"], cells: int) -> Float[Array, "*bo
 
 
 class BackboneFlexRel(FlexRel):
-    """FlexRel's special tokens follow the backbone's vocabulary, with tables of their own so that it can stay frozen."""
+    """FlexRel on a backbone. The special tokens have their own tables, so that the backbone's can stay frozen."""
 
     @nn.nowrap
     def _set_up_decoder(self) -> None:

@@ -142,7 +142,7 @@ def _bytes_per_device(array: jax.ShapeDtypeStruct) -> int:
 
 def _flops_of_a_full_batch(program: TrainProgram) -> float:
     config = program.config
-    layout = config.row_layout
+    layout = program.layout
     queries = config.relational.queries if config.relational.weight else 0
     segments_per_row = layout.max_regions + queries
     tokens_per_row = min(layout.token_budget, math.prod(layout.token_shape))

@@ -58,7 +58,7 @@ class Throughput:
         interval = self._interval
         seconds = time.perf_counter() - interval.start
         images = interval.steps * config.batch_size
-        room_for_tokens = images * math.prod(config.row_layout.token_shape)
+        room_for_tokens = images * math.prod(self._program.layout.token_shape)
         step_flops = self._program.step_flops(interval.segments / interval.steps, interval.tokens / interval.steps)
         self._interval = _Interval(start=time.perf_counter())
         return {

@@ -7,6 +7,7 @@ from flexrel_jax.config.loading import ConfigFile
 from flexrel_jax.config.validation import as_stored, parse_config
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.import_paths import import_with_options
+from flexrel_jax.training.program import row_layout
 
 pytestmark = pytest.mark.quick
 
@@ -91,7 +92,7 @@ def test_the_papers_configs_have_none_of_our_additions(name):
     assert config.model.box_token == "linear"
     assert not config.model.styles
     assert not config.model.predicts_length
-    assert not config.row_layout.predicts_length
+    assert not row_layout(config).predicts_length
     assert config.relational.weight == 0
 
 

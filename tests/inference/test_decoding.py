@@ -12,7 +12,8 @@ from flexrel_jax.input_pipeline.vocabulary import SPECIAL_TOKEN_COUNT, TokenKind
 from flexrel_jax.models.config import FLOAT32
 from flexrel_jax.models.weights import variables
 from flexrel_jax.storage.workdir import Workdir
-from tests.support.models import SCENES, pixels, random_model, tokenizer
+from tests.support.models import SCENES, pixels, random_model
+from tests.support.smolvlm import on_backbone
 
 BOXES = [np.float32([[0, 0, 0.5, 0.5], [0.2, 0.3, 0.9, 1]]), np.float32([[0.1, 0.1, 0.3, 0.8]])]
 
@@ -20,11 +21,19 @@ BOXES = [np.float32([[0, 0, 0.5, 0.5], [0.2, 0.3, 0.9, 1]]), np.float32([[0.1, 0
 @pytest.mark.quick
 @pytest.mark.parametrize("attention", ["shared", "literal"])
 def test_cached_decoding_equals_the_full_forward_pass(attention):
-    model, saved = random_model(attention=attention)
-    special = tokenizer().special
-    is_text = np.arange(model.config.vocab_size) >= SPECIAL_TOKEN_COUNT
+    check_cached_decoding(*random_model(attention=attention))
+
+
+def test_cached_decoding_equals_the_full_forward_pass_on_a_backbone(tiny_smolvlm):
+    check_cached_decoding(*on_backbone(tiny_smolvlm, lora_rank=2))
+
+
+def check_cached_decoding(model, saved):
+    special = saved.tokenizer.special
+    is_text = np.ones(model.config.vocab_size, bool)
+    is_text[special.pad : special.pad + SPECIAL_TOKEN_COUNT] = False
     kinds = TokenKinds(text=is_text, starts_word=is_text, bare_space=np.zeros_like(is_text))
-    prompts = encode_prompts([Prompt(2)], Style.CAPTION, tokenizer())
+    prompts = encode_prompts([Prompt(2)], Style.CAPTION, saved.tokenizer)
     regions = Regions(np.stack([BOXES[0]] * 2), np.zeros((2, 2), int))
 
     @jax.jit

@@ -13,15 +13,7 @@ from flexrel_jax.models.config import FLOAT32, EncoderConfig
 from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.weights import under, variables, weight_shapes
 from flexrel_jax.pretrained.siglip.image_tower import PooledViT
-from tests.support.models import batch, random_model
-
-
-def logits(model, saved, rows):
-    def forward(weights):
-        bound = model.bind(weights)
-        return bound.logits(bound(bound.encode(rows.image), rows.regions, rows.text))
-
-    return np.asarray(jax.jit(forward)(variables(saved.weights)))
+from tests.support.models import batch, full_pass_logits, random_model
 
 
 @pytest.mark.quick
@@ -38,8 +30,8 @@ def test_a_packed_segment_has_the_logits_it_has_alone(box_token):
     model, saved = random_model(box_token=box_token)
     packed = batch(3)
     apart = batch(3, packed=False)
-    together = logits(model, saved, packed)[packed.text.slots != NO_SLOT]
-    np.testing.assert_allclose(together, logits(model, saved, apart)[apart.text.slots != NO_SLOT], atol=1e-5)
+    together = full_pass_logits(model, saved, packed)[packed.text.slots != NO_SLOT]
+    np.testing.assert_allclose(together, full_pass_logits(model, saved, apart)[apart.text.slots != NO_SLOT], atol=1e-5)
 
 
 @pytest.mark.quick
@@ -60,7 +52,7 @@ def test_literal_attention_is_the_papers_single_sequence():
         return bound.logits(bound.norm(bound.decoder(x[None, None], mask[None, None])[0]))[0, 0, patches:]
 
     expected = jax.jit(lambda weights: model.apply(weights, method=as_published))(variables(saved.weights))
-    np.testing.assert_allclose(logits(model, saved, rows)[0, slot, : len(tokens)], expected, atol=1e-5)
+    np.testing.assert_allclose(full_pass_logits(model, saved, rows)[0, slot, : len(tokens)], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +63,9 @@ def test_compute_settings_do_not_change_the_result(change, tolerance):
     model, saved = random_model()
     rows = batch(2)
     other = FlexRel(model.config, dataclasses.replace(FLOAT32, **change))
-    np.testing.assert_allclose(logits(other, saved, rows), logits(model, saved, rows), atol=tolerance)
+    np.testing.assert_allclose(
+        full_pass_logits(other, saved, rows), full_pass_logits(model, saved, rows), atol=tolerance
+    )
 
 
 @pytest.mark.quick

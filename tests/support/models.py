@@ -15,7 +15,7 @@ from flexrel_jax.input_pipeline.sources.scenes import DrawnScenes
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.models.backbone import build_model
 from flexrel_jax.models.config import FLOAT32, EncoderConfig, ModelConfig, TowerSize
-from flexrel_jax.models.weights import init_weights
+from flexrel_jax.models.weights import init_weights, variables
 from flexrel_jax.pretrained.hashed_words import STAND_IN
 from flexrel_jax.pretrained.text_models import load_text_embedder
 from flexrel_jax.storage.saved_models import ModelFacts, SavedModel
@@ -51,3 +51,11 @@ def batch(count, vocabulary=None, **layout):
     packer = Packer(layout, vocabulary or tokenizer(), EMBEDDER.tokenize, (1, 1, 1), SkipReport())
     rows = [packer.pack(SCENES[i], image, np.random.default_rng(i)) for i, image in enumerate(pixels(count))]
     return jax.tree.map(lambda *parts: np.stack(parts), *rows)
+
+
+def full_pass_logits(model, saved, rows):
+    def forward(weights):
+        bound = model.bind(weights)
+        return bound.logits(bound(bound.encode(rows.image), rows.regions, rows.text))
+
+    return np.asarray(jax.jit(forward)(variables(saved.weights)))

@@ -17,7 +17,7 @@ from flexrel_jax.input_pipeline.boxes import WHOLE_IMAGE
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.sources.base import Source
 from flexrel_jax.input_pipeline.support.skips import SkipReport
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pictures.drawing import Marked
 
 Prediction = dict[str, Any]  # JSON. `score` also finds each image's "index" and "image_id" in it

@@ -21,7 +21,7 @@ from flexrel_jax.inference.prompts import Prompt
 from flexrel_jax.input_pipeline.boxes import WHOLE_IMAGE
 from flexrel_jax.input_pipeline.ids import json_id
 from flexrel_jax.input_pipeline.records import Record, Style
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pictures.drawing import Marked
 
 

@@ -6,11 +6,13 @@ import re
 from flexrel_jax.config.schema import Config, EvalConfig
 from flexrel_jax.evaluation.tasks.base import EvaluationTask, NotApplicable
 from flexrel_jax.evaluation.tasks.captioning import ImageCaptioning, RegionCaptioning
+from flexrel_jax.evaluation.tasks.colour_naming import ColourNaming
 from flexrel_jax.evaluation.tasks.dense_captioning import DenseCaptioning
 from flexrel_jax.evaluation.tasks.length_compliance import LengthCompliance
 from flexrel_jax.evaluation.tasks.open_ended_detection import OpenEndedDetection
 from flexrel_jax.evaluation.tasks.question_answering import QuestionAnswering
 from flexrel_jax.evaluation.tasks.region_classification import RegionClassification, SampledClassification
+from flexrel_jax.evaluation.tasks.relational_analogy import RelationalAnalogy
 from flexrel_jax.evaluation.tasks.relational_preference import RelationalPreference
 from flexrel_jax.evaluation.tasks.relational_retrieval import RelationalRetrieval
 from flexrel_jax.evaluation.tasks.user_task_adapter import UserTaskAdapter
@@ -24,12 +26,14 @@ BUILT_IN_TASKS: dict[str, type[EvaluationTask]] = {
     "region_classification": RegionClassification,
     "region_classification_sampled": SampledClassification,
     "length_compliance": LengthCompliance,
+    "colour_naming": ColourNaming,
     "image_captioning": ImageCaptioning,
     "region_captioning": RegionCaptioning,
     "dense_captioning": DenseCaptioning,
     "open_ended_detection": OpenEndedDetection,
     "relational_retrieval": RelationalRetrieval,
     "relational_preference": RelationalPreference,
+    "relational_analogy": RelationalAnalogy,
     "question_answering": QuestionAnswering,
 }
 _SAFE_NAME = re.compile(r"\w[\w-]{0,63}")  # as a folder's name, a TensorBoard tag and a part of a --config flag

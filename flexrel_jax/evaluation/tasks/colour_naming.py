@@ -15,7 +15,7 @@ from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.sources.phrase_chunker import parse_caption
 from flexrel_jax.input_pipeline.sources.phrase_nouns import Kind
 from flexrel_jax.input_pipeline.sources.phrase_words import COLOURS
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pictures.drawing import Marked
 
 

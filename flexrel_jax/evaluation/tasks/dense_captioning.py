@@ -25,7 +25,7 @@ from flexrel_jax.input_pipeline.ids import json_id
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.support.files import as_path, read_bytes
 from flexrel_jax.input_pipeline.support.skips import SkipReport
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pictures.drawing import Marked
 
 _BUILT_IN_BOXES = {

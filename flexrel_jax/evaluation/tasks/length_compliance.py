@@ -17,7 +17,7 @@ from flexrel_jax.evaluation.tasks.base import (
 from flexrel_jax.inference.prompts import Prompt
 from flexrel_jax.input_pipeline.records import Record
 from flexrel_jax.input_pipeline.tokenizer import count_words
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pictures.drawing import Marked
 
 LENGTHS = range(1, 9)

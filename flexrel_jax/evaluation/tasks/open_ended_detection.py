@@ -24,7 +24,7 @@ from flexrel_jax.input_pipeline.formats.images import open_image
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.support.files import as_path, read_json_as
 from flexrel_jax.models.config import FLOAT32
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pictures.drawing import Marked
 from flexrel_jax.pictures.figures import new_figure
 from flexrel_jax.pretrained.owl.detector import Found

@@ -21,7 +21,7 @@ from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.llm import questions as prompts
 from flexrel_jax.llm.client import LanguageModel, Messages
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 
 _PAPER = {"vqav2": 0.656, "gqa": 0.488, "okvqa": 0.521, "vizwiz": 0.418, "msrvtt_qa": 0.250, "msvd_qa": 0.395}
 _ANSWER_TOKENS = 12

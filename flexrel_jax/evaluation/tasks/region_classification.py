@@ -19,7 +19,7 @@ from flexrel_jax.evaluation.tasks.base import (
 from flexrel_jax.inference.prompts import Generation, Prompt, Sampling
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.models.config import FLOAT32
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pictures.drawing import Marked
 from flexrel_jax.pretrained.text_models import load_text_tower
 

@@ -18,7 +18,7 @@ from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.formats.images import open_image
 from flexrel_jax.input_pipeline.records import Record
 from flexrel_jax.input_pipeline.sources.flickr import FlickrEntities, RelatedPair
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pictures.drawing import Marked
 from flexrel_jax.pretrained.dinov2 import Dino
 from flexrel_jax.pretrained.siglip.image_embedder import Siglip

@@ -29,7 +29,7 @@ from flexrel_jax.input_pipeline.support.files import as_path
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.llm.client import LanguageModel, Messages, user_message
 from flexrel_jax.models.config import FLOAT32
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pretrained.text_embedder import TextEmbedder
 from flexrel_jax.pretrained.text_models import load_text_embedder
 

@@ -23,7 +23,7 @@ from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import as_path, read_json_as
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pretrained.arrays import read_npz
 from flexrel_jax.pretrained.dinov2 import Dino
 from flexrel_jax.pretrained.siglip.image_embedder import Siglip

@@ -24,7 +24,7 @@ from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.import_paths import import_with_options
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
-from flexrel_jax.models.flexrel import Scene
+from flexrel_jax.models.prefixes import Scene
 
 logger = logging.getLogger(__name__)
 
