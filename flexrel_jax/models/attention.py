@@ -85,11 +85,11 @@ def attend(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory
     peak = jax.lax.stop_gradient(peaks.max(0))
 
     total = jnp.zeros((), jnp.float32)
-    mixed = jnp.zeros((), jnp.float32)
+    mixed = jnp.zeros((), queries.dtype)
     for part, part_logits in zip(parts, logits, strict=True):
         weights = jnp.exp(part_logits - peak)
         total += weights.sum(-1, keepdims=True)
-        mixed += _mix_values(weights.astype(queries.dtype), part)
+        mixed += jnp.einsum(f"bghqk,{part.axes}kd->bghqd", weights.astype(queries.dtype), part.key_values.values)
     return (mixed / total).astype(queries.dtype).reshape(shape)
 
 
@@ -101,11 +101,6 @@ def _logits(queries: Heads, part: _Part) -> Float[Array, "batch groups heads que
     keys = part.key_values.keys
     logits = jnp.einsum(f"bghqd,{part.axes}kd->bghqk", queries, keys, preferred_element_type=jnp.float32)
     return logits if part.mask is None else jnp.where(part.mask[:, :, None], logits, _HIDDEN)
-
-
-def _mix_values(weights: Float[Array, "batch groups heads queries keys"], part: _Part) -> Heads:
-    values = part.key_values.values
-    return jnp.einsum(f"bghqk,{part.axes}kd->bghqd", weights, values, preferred_element_type=jnp.float32)
 
 
 def attend_fused(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory, kernel: str) -> Heads:

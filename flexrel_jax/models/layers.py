@@ -1,11 +1,25 @@
 """Linen's basic layers, with logical axes on their float32 weights."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from flexrel_jax.models.axes import Axes, constrain, named
-from flexrel_jax.models.products import dense_product
+
+
+def _matrix_product(x: Array, kernel: Array, axes: tuple[tuple[Sequence[int], ...], ...], **options: Any) -> Array:
+    """Does a dense layer's `dot_general` as a product of two matrices.
+
+    With more axes, XLA's CPU backend copies activations into transposed layouts for the gradient.
+    """
+    summed = len(axes[0][0])
+    size = math.prod(kernel.shape[:summed])
+    product = jnp.matmul(x.reshape(-1, size), kernel.reshape(size, -1), **options)
+    return product.reshape(*x.shape[:-summed], *kernel.shape[summed:])
 
 
 def dense(
@@ -26,7 +40,7 @@ def dense(
         kernel_init=named(initializer, *inputs, *outputs),
         bias_init=named(nn.initializers.zeros, *outputs),
         dtype=dtype,
-        dot_general=dense_product,
+        dot_general=_matrix_product,
         name=name,
     )
 

@@ -31,5 +31,5 @@ def test_each_box_moves_with_its_picture_and_each_picture_is_used_once(tmp_path)
     assert "an orange" in [text for mosaic in mosaics for text in mosaic.of_style(Style.CAPTION).texts]
     for mosaic in mosaics:
         for box, text in zip(to_pixels(mosaic.boxes, SIZE, SIZE), mosaic.texts, strict=True):
-            inside = np.asarray(open_image(mosaic).crop(box)).mean(axis=(0, 1))
+            inside = np.asarray(open_image(mosaic).crop(box.tolist())).mean(axis=(0, 1))
             np.testing.assert_allclose(inside, ImageColor.getrgb(text.split()[-1]), atol=12)
