@@ -1,8 +1,9 @@
 """The shipped model: LoRA on SmolVLM-256M, trained on two CPU cores.
 
---config flexrel_256m:data_dir=DIR
+--config flexrel_256m:data_dir=DIR[,init_from=MODEL]
 
-data_dir  holds the folders flickr, coco, coco_yolo and objects, which docs/shipped-model.md describes
+data_dir   holds the folders flickr, coco, coco_yolo and objects, which docs/backbone.md describes
+init_from  another SmolVLM, or a FlexRel model that was built on one
 """
 
 from ml_collections import ConfigDict
@@ -14,7 +15,7 @@ MOSAICS = "flexrel_jax.input_pipeline.sources.mosaics:read_mosaics"
 
 
 def get_config(options: str = "") -> ConfigDict:
-    given = parse_options(options, data_dir=".")
+    given = parse_options(options, data_dir=".", init_from=BACKBONE)
     config = base_config()
     config.total_steps = 550
     config.batch_size = 2
@@ -40,8 +41,8 @@ def get_config(options: str = "") -> ConfigDict:
     config.data.style_weights.update(label=1.5, anonymous=0.3)
     config.relational.update(queries=3, text_tokens=32, weight=0.3)
 
-    config.update(init_from=BACKBONE, model=model_settings(BACKBONE))
-    config.model.lora_rank = 8
+    config.update(init_from=given.init_from, model=model_settings(given.init_from))
+    config.model.lora_rank = config.model.lora_rank or 8
     config.compute.remat = "none"
 
     config.optimizer.frozen = ("(encoder|projection|tokens|norm|caption_head)/.*", "decoder/.*/(kernel|scale)")

@@ -4,7 +4,8 @@
 
 train, test, distractors  relsim's published .jsonl files
 images                    the folder of their <image_hash>.png files
-init_from                 a pre-trained FlexRel model; without one, the decoder starts at random
+init_from                 a FlexRel model, or a SmolVLM, which is tuned with LoRA at its own image size as relsim
+                          tunes its backbone; without one, the decoder starts at random
 
 For the VLM judge, add --config.eval.retrieval.judge=true with eval.llm.endpoint and eval.llm.model.
 """
@@ -19,7 +20,12 @@ def get_config(options: str = "") -> ConfigDict:
     config = load_config("flexrel_so400m")
     if given.init_from:
         config.update(init_from=given.init_from, model=model_settings(given.init_from), tokenizer="")
-    config.model.image_size = 448
+    if config.model.backbone.name:
+        with_lora = load_config(f"flexrel_256m:init_from={given.init_from}")
+        config.model.lora_rank = with_lora.model.lora_rank
+        config.optimizer.frozen = with_lora.optimizer.frozen
+    else:
+        config.model.image_size = 448
     config.total_steps = 15_000
     config.batch_size = 64
     config.optimizer.update(learning_rate=1e-4, warmup_steps=500)

@@ -20,13 +20,13 @@ def test_a_packed_segment_has_the_logits_it_has_alone(tiny_smolvlm):
 
 
 def test_a_region_whose_cells_are_patches_gets_the_images_own_tokens(tiny_smolvlm):
-    """The top left 4 x 4 patches are 2 x 2 of the image's 3 x 3 tokens."""
+    """The top left 4 x 4 patches are 2 x 2 of the image's 4 x 4 tokens."""
     model, saved = on_backbone(tiny_smolvlm, lora_rank=2)
     bound = model.bind(variables(saved.weights))
-    features = np.float32(np.random.default_rng(0).normal(size=(1, 36, 32)))
-    region = bound.region_tokens(features, np.float32([[[0, 0, 4 / 6, 4 / 6]]]))[0, 0]
+    features = np.float32(np.random.default_rng(0).normal(size=(1, 64, 32)))
+    region = bound.region_tokens(features, np.float32([[[0, 0, 0.5, 0.5]]]))[0, 0]
     image = bound.image_tokens(features)[0, len(saved.config.backbone.before_image) :]
-    np.testing.assert_allclose(region, image[np.array([0, 1, 3, 4])], atol=1e-5)
+    np.testing.assert_allclose(region, image[np.array([0, 1, 4, 5])], atol=1e-5)
 
 
 def test_lora_is_its_product_added_to_each_matrix(tiny_smolvlm):

@@ -18,7 +18,10 @@ MARKERS = ["<|im_start|>", "<fake_token_around_image>", "<global-img>", "<image>
 
 
 def save_random_smolvlm(folder):
-    """Its images are 24 pixels a side, like those of the tests' other model, and become 9 tokens."""
+    """Its images are 24 pixels a side, like those of the tests' other model, and become 16 tokens.
+
+    A side has 8 patches, as `transformers` misplaces positions by rounding unless that is a power of two.
+    """
     import torch
     import transformers
 
@@ -28,7 +31,7 @@ def save_random_smolvlm(folder):
     tower = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
     text = {"model_type": "llama", "vocab_size": pieces.get_vocab_size(), "num_key_value_heads": 2}
     config = transformers.Idefics3Config(
-        vision_config=tower | {"image_size": CONFIG.image_size, "patch_size": 4},
+        vision_config=tower | {"image_size": CONFIG.image_size, "patch_size": 3},
         text_config=tower | text | {"rms_norm_eps": 1e-5, "rope_theta": 500.0, "pad_token_id": 0},
         scale_factor=2,
         image_token_id=pieces.token_to_id("<image>"),
