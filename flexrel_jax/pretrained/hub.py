@@ -56,7 +56,7 @@ def _download(model: str, name: str) -> epath.Path:
     """Downloads a file, with the library's progress bar. Weights are announced first, as the bar needs a terminal."""
     if name.endswith(".safetensors"):
         size = huggingface_hub.hf_hub_download(model, name, dry_run=True).file_size
-        if size > _LARGE_FILE_BYTES:
+        if size and size > _LARGE_FILE_BYTES:
             logger.warning("Downloading %s (%s). This happens once.", model, humanize.naturalsize(size))
     return epath.Path(huggingface_hub.hf_hub_download(model, name))
 

@@ -91,7 +91,7 @@ class SmolVLM:
 
     def read_weights(self) -> Weights:
         """The published weights under our names, with first values for the special tokens made from them."""
-        published = {}
+        published: Weights = {}
         for path in self._weight_files:
             published |= {name.removeprefix("model."): array for name, array in read_safetensors(path).items()}
         if "text_model.embed_tokens.weight" in published:  # a tied head is not stored

@@ -51,7 +51,8 @@ def _read_deep_colour(content: bytes, file_format: str) -> UInt16[np.ndarray, "h
     """Decodes all 16 bits of a PNG or TIFF file's colours, as they are stored. Gives None for any other depth."""
     import av  # slow to import, and rarely needed
 
-    decoder = av.VideoCodecContext.create(file_format.lower(), "r")
+    decoder = av.CodecContext.create(file_format.lower(), "r")
+    assert isinstance(decoder, av.VideoCodecContext)
     try:
         (frame,) = decoder.decode(av.Packet(content)) + decoder.decode(None)
     except (av.FFmpegError, ValueError):

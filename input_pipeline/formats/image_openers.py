@@ -20,6 +20,7 @@ def open_content(content: bytes, max_pixels: int) -> Image.Image:
 
     If no opener takes the file, the error is Pillow's.
     """
+    image: Image.Image | None
     try:
         image = Image.open(io.BytesIO(content), formats=_PILLOW_FORMATS)
     except (UnidentifiedImageError, ValueError):

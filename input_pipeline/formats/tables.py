@@ -6,7 +6,7 @@ import io
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Final, Any, NamedTuple
 
 from etils import epath
 
@@ -196,7 +196,7 @@ def _split_rows(path: epath.Path, header: _Header, quoted: bool) -> Iterator[tup
             row_lines.append(line)
             yield line.rstrip(" \r\n") + "\n"
 
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Final = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(lines(), delimiter=header.delimiter, skipinitialspace=True, quoting=quoting, strict=quoted)
     number = header.line_number + 1
     try:

@@ -117,7 +117,7 @@ def _main_boxes(labels: Record) -> dict[str, Box]:
 def _phrases_by_box(
     captions: Sequence[str], classes: dict[str, str], main_boxes: dict[str, Box]
 ) -> dict[Box, list[str]]:
-    phrases = collections.defaultdict(list)
+    phrases: dict[Box, list[str]] = collections.defaultdict(list)
     for caption in captions:
         sentence = parse_caption(caption)
         named = [_class_of(piece.noun, classes) if piece.noun else "" for piece in sentence]

@@ -120,9 +120,10 @@ def writing(path: PathLike, *library_errors: type[Exception]) -> Iterator[None]:
 
     `library_errors` are the types that a library raises in place of OSError.
     """
+    failures: tuple[type[Exception], ...] = (OSError, *library_errors)
     try:
         yield
-    except (OSError, *library_errors) as error:
+    except failures as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise CannotWrite(f"{path}: cannot be written: {cause}.") from error
 

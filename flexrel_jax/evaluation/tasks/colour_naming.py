@@ -34,7 +34,7 @@ def colours_named(caption: str) -> set[str]:
 def coloured_boxes(record: Record) -> dict[tuple[float, ...], str]:
     """Finds the boxes whose captions, taken together, name exactly one colour."""
     captions = record.of_style(Style.CAPTION)
-    colours_by_box = collections.defaultdict(set)
+    colours_by_box: dict[tuple[float, ...], set[str]] = collections.defaultdict(set)
     for box, text in zip(captions.boxes.tolist(), captions.texts, strict=True):
         colours_by_box[tuple(box)] |= colours_named(text)
     colours_by_box.pop(WHOLE_IMAGE, None)
