@@ -10,7 +10,7 @@ from PIL import Image
 import flexrel_jax
 
 
-class ColourNaming(flexrel_jax.Task):
+class TrueColour(flexrel_jax.Task):
     """Captions each shape of a drawn scene, and looks for its true colour among the words."""
 
     def __init__(self, length: int) -> None:
@@ -32,5 +32,5 @@ class ColourNaming(flexrel_jax.Task):
 
 def get_config() -> ConfigDict:
     config = flexrel_jax.load_config("quickstart")
-    config.eval.extra_tasks = {"colour_naming": {"path": "own_task.ColourNaming", "options": {"length": 2}}}
+    config.eval.extra_tasks = {"true_colour": {"path": "own_task.TrueColour", "options": {"length": 2}}}
     return config

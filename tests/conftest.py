@@ -20,6 +20,7 @@ if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, cores[worker::workers] or cores)
 
+import gc
 import pathlib
 from types import SimpleNamespace
 
@@ -41,6 +42,7 @@ from tests.support.owl import save_random
 from tests.support.smolvlm import save_random_smolvlm
 
 keep_freed_memory()
+gc.set_threshold(50_000)  # with these libraries loaded, collecting as often as usual takes an eighth of the time
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
 

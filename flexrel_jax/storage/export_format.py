@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -87,7 +88,13 @@ def write_export(folder: epath.Path, saved: SavedModel, card: str, trained_only:
     With `trained_only`, whatever is unchanged from the model's backbone is left out, and read from there on loading.
     """
     facts = saved.facts
-    description = {"format_version": facts.format_version, "step": saved.step, **dataclasses.asdict(facts)}
+    description: dict[str, Any] = {
+        "format_version": facts.format_version,
+        "step": saved.step,
+        **dataclasses.asdict(facts),
+    }
+    if facts.format_version == 1:  # so that release 0.1.0 can read it too
+        del description["config"]["backbone"], description["config"]["lora_rank"]
     weights = saved.weights
     if trained_only:
         if not facts.config.backbone.name:

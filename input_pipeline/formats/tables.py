@@ -6,7 +6,7 @@ import io
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Final, Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from etils import epath
 

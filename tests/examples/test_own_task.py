@@ -33,9 +33,9 @@ def test_the_task_runs_alone_after_training_outside_the_checkout(trained_run, tm
 
     folder = tmp_path / "run/eval"
     results = json.loads((folder / "results.json").read_text())
-    assert results == {"colour_naming": {"accuracy": pytest.approx(np.mean(right))}}
+    assert results == {"true_colour": {"accuracy": pytest.approx(np.mean(right))}}
     assert any(right)
-    details = json.loads((folder / "details.json").read_text())["tasks"]["colour_naming"]
+    details = json.loads((folder / "details.json").read_text())["tasks"]["true_colour"]
     accuracy = details["scores"]["accuracy"]
     assert details["images"] == 12 and accuracy["low"] <= accuracy["value"] <= accuracy["high"]
-    assert "colour_naming" in out and "<h2>colour_naming" in (folder / "report.html").read_text()
+    assert "true_colour" in out and "<h2>true_colour" in (folder / "report.html").read_text()

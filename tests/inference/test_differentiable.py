@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 from flexrel_jax import InputError, Model
 from tests.support.models import pixels, random_model
@@ -19,7 +20,14 @@ def test_another_size_is_resized_as_a_file_is():
     model = Model(random_model()[1])
     images = np.random.default_rng(0).integers(60, 200, (1, 50, 37, 3), dtype=np.uint8)
     found = jax.jit(model.embed_pixels)(model.params, images)
-    np.testing.assert_allclose(found[:, 0], model.embed(images), atol=2e-3)
+    # Pillow rounds a file's pixels to whole levels. Given floats, it does not.
+    size = (model.module.config.input_size,) * 2
+    channels = [
+        Image.fromarray(np.float32(channel)).resize(size, Image.Resampling.BICUBIC)
+        for channel in images[0].transpose(2, 0, 1)
+    ]
+    unrounded = np.stack(channels, axis=-1)[None] / 255
+    np.testing.assert_allclose(found, jax.jit(model.embed_pixels)(model.params, unrounded), atol=1e-4)
 
 
 def test_the_gradient_predicts_a_small_change():

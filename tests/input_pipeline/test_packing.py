@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from flexrel_jax.input_pipeline.packing import Packer
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.rows import NO_SLOT, NO_TARGET
+from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.models import EMBEDDER, LAYOUT, SCENES, tokenizer
 
@@ -53,15 +54,16 @@ def test_the_row_that_the_design_page_works_through():
     texts = ("{Subject} far from {Object}", "red circle", "square")
     record = Record("1", "", boxes, texts, np.array([Style.ANONYMOUS, Style.CAPTION, Style.LABEL]))
     layout = dataclasses.replace(LAYOUT, token_budget=10)
-    packer = Packer(layout, tokenizer(), EMBEDDER.tokenize, (1e9, 1, 0), SkipReport())
+    whole_words = SentencePieceTokenizer.train(["red circle", "circle red", "red", "circle"] * 50, vocab_size=400)
+    packer = Packer(layout, whole_words, EMBEDDER.tokenize, (1e9, 1, 0), SkipReport())
     row = packer.pack(record, np.zeros(1), np.random.default_rng(0))
 
-    special = tokenizer().special
+    special = whole_words.special
     names = {special.pad: "PAD", special.end: "END", special.box: "BOX", special.query: "QUERY", NO_TARGET: "none"}
     names |= {special.length(words): f"LENGTH-{words}" for words in (1, 2)}
 
     def spelled(tokens):
-        return [names.get(token) or tokenizer().decode([token]) for token in tokens[0].tolist()]
+        return [names.get(token) or whole_words.decode([token]) for token in tokens[0].tolist()]
 
     table = {
         "text.tokens": spelled(row.text.tokens),

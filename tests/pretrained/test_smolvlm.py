@@ -25,6 +25,7 @@ def reference(name, pixels, prompt):
     with torch.no_grad():
         generated = model.generate(
             input_ids=torch.tensor([prompt]),
+            attention_mask=torch.ones(1, len(prompt)),  # or else the tiny model's first token is taken for padding
             pixel_values=torch.tensor(pixels / np.float32(127.5) - 1).permute(2, 0, 1)[None, None],
             max_new_tokens=ANSWER_TOKENS,
             do_sample=False,

@@ -61,7 +61,12 @@ def free_port():
 
 def start_two_hosts(*arguments, devices=2):
     hosts = ["--coordinator", f"127.0.0.1:{free_port()}", "--num-processes=2"]
-    return [start_flexrel(*arguments, *hosts, f"--process-id={number}", devices=devices) for number in (0, 1)]
+    processes = [start_flexrel(*arguments, *hosts, f"--process-id={number}", devices=devices) for number in (0, 1)]
+    if hasattr(os, "sched_setaffinity"):
+        # Hosts spin while they wait for each other, so they cannot share the one core that a test worker keeps to.
+        for process in processes:
+            os.sched_setaffinity(process.pid, os.sched_getaffinity(os.getppid()))
+    return processes
 
 
 def read_lines(path):

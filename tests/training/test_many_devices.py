@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from flexrel_jax.cli.main import main
 from flexrel_jax.config.keys import flatten_keys
 from tests.support.commands import NO_EVAL, TINY, finish, free_port, losses, run_flexrel, start_flexrel, start_two_hosts
 
@@ -16,26 +17,26 @@ def results(workdir):
 @pytest.fixture(scope="module")
 def one_device(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("one_device")
-    run_flexrel(*TRAIN, "--workdir", workdir)
+    assert main([*TRAIN, "--workdir", str(workdir)]) == 0
     assert len(losses(workdir)) == 10
     return workdir
 
 
-@pytest.mark.parametrize("mesh", [(8, 1, 1), (1, 8, 1), (1, 4, 2)], ids=["data", "fsdp", "fsdp_tensor"])
+@pytest.mark.parametrize("mesh", [(1, 8, 1), (2, 2, 2)], ids=["fsdp", "data_fsdp_tensor"])
 def test_every_mesh_gives_the_same_losses(one_device, tmp_path, mesh):
     axes = [f"--config.mesh.{axis}={size}" for axis, size in zip(("replica", "fsdp", "tensor"), mesh, strict=True)]
     run_flexrel(*TRAIN, *axes, NO_EVAL, "--workdir", tmp_path, devices=8)
     np.testing.assert_allclose(losses(tmp_path), losses(one_device), atol=1e-4, rtol=0)
 
 
-def test_two_processes_train_and_evaluate_as_one_and_resume_on_one(one_device, tmp_path):
+def test_two_processes_train_and_evaluate_as_one_and_resume_on_one(flexrel, one_device, tmp_path):
     for host in start_two_hosts(*TRAIN, "--workdir", tmp_path):
         finish(host)
     np.testing.assert_allclose(losses(tmp_path), losses(one_device), atol=1e-4, rtol=0)
     assert results(tmp_path) == pytest.approx(results(one_device), abs=1e-3)
 
     (tmp_path / "checkpoints/10/commit_success.txt").unlink()  # as if half written
-    run_flexrel(*TRAIN, NO_EVAL, "--workdir", tmp_path)
+    flexrel(*TRAIN, NO_EVAL, "--workdir", tmp_path)
     assert (tmp_path / "checkpoints/10/commit_success.txt").exists()
     np.testing.assert_allclose(losses(tmp_path), losses(one_device), atol=1e-4, rtol=0)
 

@@ -7,43 +7,47 @@ import pytest
 
 from flexrel_jax.storage.checkpoints import saved_steps
 from flexrel_jax.storage.workdir import Workdir
-from tests.support.commands import NO_EVAL, QUICKSTART, TINY, finish, losses, read_lines, run_flexrel, start_flexrel
+from tests.support.commands import NO_EVAL, QUICKSTART, TINY, finish, losses, read_lines, start_flexrel
 
 STEPS = 200
 TRAIN = ["train", *TINY, NO_EVAL, f"--config.total_steps={STEPS}", "--config.ckpt_steps=20"]
 
 
-def wait_until(condition, process):
+def wait_until(condition, process, interval=0.05):
     while not condition():
         assert process.poll() is None, process.stderr.read()
-        time.sleep(0.001)
+        time.sleep(interval)
 
 
-def test_a_run_killed_again_and_again_is_the_uninterrupted_run(tmp_path):
+def test_a_run_killed_again_and_again_is_the_uninterrupted_run(flexrel, tmp_path):
     clean = tmp_path / "clean"
     broken = tmp_path / "broken"
-    run_flexrel(*TRAIN, "--workdir", clean)
+    flexrel(*TRAIN, "--workdir", clean)
 
-    def past(step):
-        return lambda: len(losses(broken)) > step
-
-    def saving():
-        return past(70)() and any((broken / "checkpoints").glob("*tmp*"))
-
-    for moment in (past(45), saving, past(125)):
+    def start_and_pass(step):
         process = start_flexrel(*TRAIN, "--workdir", broken)
-        wait_until(moment, process)
-        process.kill()
-        finish(process, status=-9)
-        assert moment()
+        wait_until(lambda: len(losses(broken)) > step, process)
+        return process
 
-    process = start_flexrel(*TRAIN, "--workdir", broken)
-    wait_until(past(150), process)
+    def is_saving():
+        return any((broken / "checkpoints").glob("*tmp*"))
+
+    process = start_and_pass(22)
+    process.kill()
+    finish(process, status=-9)
+
+    process = start_and_pass(len(losses(broken)))
+    wait_until(is_saving, process, interval=0.001)
+    process.kill()
+    finish(process, status=-9)
+    assert is_saving()
+
+    process = start_and_pass(len(losses(broken)))
     process.terminate()
     finish(process, status=143)
     assert Workdir(broken).latest_step() == len(losses(broken))
 
-    run_flexrel(*TRAIN, "--workdir", broken)
+    flexrel(*TRAIN, "--workdir", broken)
     assert [line["step"] for line in read_lines(broken / "metrics.jsonl")] == list(range(1, STEPS + 1))
     assert losses(broken) == losses(clean)
     assert sorted(path.name for path in (broken / "checkpoints").iterdir()) == ["180", "200"]

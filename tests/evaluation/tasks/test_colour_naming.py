@@ -58,4 +58,4 @@ def test_it_asks_as_the_model_does(evaluate, saved_predictions, model):
     assert {text.split()[0] for text in record.texts} >= set(prediction["colours"])
     image = open_image(record)
     captions = model.caption(image, box_ops.to_pixels(prediction["boxes"], *image.size), attribute="colour")
-    assert [caption.text for caption in captions] == [f"the color is {answer}" for answer in prediction["answers"]]
+    assert [caption.caption for caption in captions] == [f"the color is {answer}" for answer in prediction["answers"]]

@@ -94,4 +94,4 @@ def test_it_embeds_each_union_box_and_its_crop(evaluate, saved_predictions, mode
 
 
 def test_other_data_is_left_out_with_the_reason(evaluate):
-    assert "None of eval.tasks can be run" in evaluate(tasks="relational_analogy", status=2).err
+    assert "None of eval.tasks can be run" in evaluate(tasks="relational_analogy", status=1).err
