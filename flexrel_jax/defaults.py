@@ -1,5 +1,6 @@
 """Defaults that the library and the commands share. It imports nothing, so that `flexrel --help` stays quick."""
 
+MODEL = "flexrel-256m"  # in the package's folder shipped/
 DETECTOR = "google/owlvit-base-patch32"
 SIGLIP = "google/siglip-base-patch16-224"
 DINOV2 = "facebook/dinov2-small"

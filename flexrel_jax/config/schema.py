@@ -129,6 +129,7 @@ class EvalConfig:
     extra_tasks: dict[str, ExtraTaskConfig] = dataclasses.field(default_factory=dict)
     images_per_device: PositiveInt = 8
     slow_task_images: NonNegativeInt = 0
+    longest_length: Length = 8
     image_caption_length: Length | Literal[0] = 0
     region_caption_length: Length | Literal[0] = 0
     dense_captioning: DenseCaptioningConfig = DenseCaptioningConfig()

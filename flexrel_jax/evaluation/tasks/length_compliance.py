@@ -1,5 +1,6 @@
 """How often free decoding, with no forced stop, writes the number of words asked for."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,23 +17,38 @@ from flexrel_jax.evaluation.tasks.base import (
 )
 from flexrel_jax.inference.prompts import Prompt
 from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.input_pipeline.sources.phrase_words import PREPOSITIONS
 from flexrel_jax.input_pipeline.tokenizer import count_words
 from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pictures.drawing import Marked
 
-LENGTHS = range(1, 9)
 _PAPER = (0.99, 0.96, 0.95, 0.96, 0.94, 0.97, 0.95, 0.95)
+_CANNOT_END = PREPOSITIONS | {"a", "an", "the", "and", "or", "but", "while", "as"}
+
+
+def dangles(caption: str) -> bool:
+    """Whether a caption ends on an article, a preposition or a conjunction, as one that was cut short does."""
+    return not _CANNOT_END.isdisjoint(re.findall(r"[\w'-]+", caption.lower())[-1:])
 
 
 class LengthCompliance(EvaluationTask):
     """Counts the words of one box's captions at each length."""
 
-    protocol = "One random object an image, captioned at lengths 1 to 8 by greedy decoding with no forced stop."
-    published = {f"exact_{length}": f"FlexCap, COCO: {share}" for length, share in zip(LENGTHS, _PAPER, strict=True)}
+    published = {f"exact_{length}": f"FlexCap, COCO: {share}" for length, share in enumerate(_PAPER, 1)}
+
+    def set_up(self) -> None:
+        self._lengths = range(1, self.config.eval.longest_length + 1)
+        self.protocol = (
+            f"One random object an image, captioned at lengths 1 to {self._lengths[-1]} by greedy decoding with no "
+            "forced stop. dangling is the share that end on an article, a preposition or a conjunction."
+        )
+
+    def settings(self) -> object:
+        return len(self._lengths)
 
     def predict(self, subject: Subject, scene: Scene, records: Sequence[Record]) -> list[Prediction | None]:
         boxes = [image_rng(record).permutation(object_boxes(record))[:1] for record in records]
-        captions = subject.predictor.generate(scene, boxes, [Prompt(length) for length in LENGTHS])
+        captions = subject.predictor.generate(scene, boxes, [Prompt(length) for length in self._lengths])
 
         predictions: list[Prediction | None] = []
         for image_boxes, image_captions in zip(boxes, captions, strict=True):
@@ -45,12 +61,14 @@ class LengthCompliance(EvaluationTask):
 
     def score(self, subject: Subject, predictions: Sequence[Prediction]) -> Scores:
         words = np.array([list(map(count_words, prediction["captions"])) for prediction in predictions])
-        exact = words == np.array(LENGTHS)
+        exact = words == np.array(self._lengths)
         by_image = exact.mean(axis=1)
-        by_length = {f"exact_{length}": column for length, column in zip(LENGTHS, exact.T, strict=True)}
-        return Scores(mean_estimates({"exact": by_image, **by_length}), list(map(_example, predictions, by_image)))
+        by_length = {f"exact_{length}": column for length, column in enumerate(exact.T, 1)}
+        dangling = [np.mean(list(map(dangles, prediction["captions"]))) for prediction in predictions]
+        estimates = mean_estimates({"exact": by_image, "dangling": dangling, **by_length})
+        return Scores(estimates, list(map(_example, predictions, by_image)))
 
 
 def _example(prediction: Prediction, quality: float) -> Example:
-    lines = [f"{length}: {text}" for length, text in zip(LENGTHS, prediction["captions"], strict=True)]
+    lines = [f"{length}: {text}" for length, text in enumerate(prediction["captions"], 1)]
     return Example(prediction["index"], quality, [Marked(prediction["box"], lines)])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from flexrel_jax.evaluation.tasks.length_compliance import dangles
 from flexrel_jax.input_pipeline.formats.images import open_image
 from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.input_pipeline.sources.base import SourceConfig
@@ -21,3 +22,9 @@ def test_the_scores_count_the_words_of_the_models_captions(evaluate, saved_predi
         exact.append([len(caption.caption.split()) == caption.length for caption in captions])
     assert [scores[f"exact_{length}"] for length in lengths] == pytest.approx(np.mean(exact, axis=0))
     assert scores["exact"] == pytest.approx(np.mean(exact)) and scores["exact"] > 0.8
+
+
+@pytest.mark.quick
+def test_a_caption_dangles_if_its_last_word_needs_another():
+    assert all(map(dangles, ["a man in a", "A dog sitting on.", "a cup and", "the"]))
+    assert not any(map(dangles, ["a man in a hat", "a wagon", "a t-shirt", ""]))
