@@ -1,26 +1,44 @@
 """The shipped model: LoRA on SmolVLM-256M, trained on two CPU cores.
 
---config flexrel_256m:data_dir=DIR[,init_from=MODEL]
+--config flexrel_256m:data_dir=DIR[,init_from=MODEL][,on=SET]
 
-data_dir   holds the folders flickr, coco, coco_yolo and objects, which docs/backbone.md describes
+data_dir   holds the folders flickr, coco, coco_yolo, objects and refcocog, which docs/backbone.md describes
 init_from  another SmolVLM, or a FlexRel model that was built on one
+on         what to evaluate on: coco (the default), objects, refcocog or flickr
 """
+
+from typing import Any
 
 from ml_collections import ConfigDict
 
-from flexrel_jax import base_config, model_settings, parse_options
+from flexrel_jax import InputError, base_config, model_settings, parse_options
 
 BACKBONE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MOSAICS = "flexrel_jax.input_pipeline.sources.mosaics:read_mosaics"
+# Each set's source, with a path inside data_dir, and its tasks.
+EVALUATIONS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
+    "coco": (
+        {"kind": "coco", "path": "coco", "split": "val", "max_images": 100},
+        ("region_classification", "length_compliance"),
+    ),
+    "objects": ({"kind": "regions", "path": "objects/val.jsonl"}, ("region_classification",)),
+    "refcocog": ({"kind": "regions", "path": "refcocog/val.jsonl"}, ("region_captioning",)),
+    "flickr": (
+        {"kind": "flickr", "path": "flickr", "split": "test"},
+        ("region_captioning", "colour_naming", "relational_analogy"),
+    ),
+}
 
 
 def get_config(options: str = "") -> ConfigDict:
-    given = parse_options(options, data_dir=".", init_from=BACKBONE)
+    given = parse_options(options, data_dir=".", init_from=BACKBONE, on="coco")
+    if given.on not in EVALUATIONS:
+        raise InputError(f"on={given.on}: choose from {', '.join(EVALUATIONS)}.")
     config = base_config()
-    config.total_steps = 550
-    config.batch_size = 2
+    config.total_steps = 1250
+    config.batch_size = 4
     config.log_steps = 10
-    config.ckpt_steps = 110
+    config.ckpt_steps = 250
 
     def photographs(kind: str, path: str, count: int, weight: float) -> dict[str, object]:
         return {"kind": kind, "path": f"{given.data_dir}/{path}", "max_images": count, "weight": weight}
@@ -30,24 +48,25 @@ def get_config(options: str = "") -> ConfigDict:
         return photographs(MOSAICS, path, count, weight) | {"options": options}
 
     config.data.train = {
-        "flickr": photographs("flickr", "flickr", 60, weight=2),
-        "flickr_mosaics": mosaics("flickr", "flickr", 100, weight=3),
-        "coco": photographs("coco_phrases", "coco", 90, weight=2.4),
-        "coco_yolo": mosaics("yolo", "coco_yolo", 70, weight=1.6),
-        "objects": mosaics("regions", "objects/train.jsonl", 70, weight=1),
+        "flickr": photographs("flickr", "flickr", 100, weight=0.7),
+        "flickr_mosaics": mosaics("flickr", "flickr", 450, weight=4.2),
+        "coco": photographs("coco_phrases", "coco", 450, weight=2.8),
+        "coco_yolo": mosaics("yolo", "coco_yolo", 220, weight=1.5),
+        "objects": mosaics("regions", "objects/train.jsonl", 140, weight=0.8),
     }
-    config.data.eval = {"kind": "coco", "path": f"{given.data_dir}/coco", "split": "val", "max_images": 100}
-    config.data.update(max_regions=18, max_region_tokens=32, token_budget=112)
+    config.data.update(max_regions=17, max_region_tokens=32, token_budget=128)
     config.data.style_weights.update(label=1.5, anonymous=0.3)
-    config.relational.update(queries=3, text_tokens=32, weight=0.3)
+    config.relational.update(queries=6, text_tokens=32, weight=0.4)
 
     config.update(init_from=given.init_from, model=model_settings(given.init_from))
     config.model.lora_rank = config.model.lora_rank or 8
     config.compute.remat = "none"
 
     config.optimizer.frozen = ("(encoder|projection|tokens|norm|caption_head)/.*", "decoder/.*/(kernel|scale)")
-    config.optimizer.update(learning_rate=5e-4, warmup_steps=20)
+    config.optimizer.update(learning_rate=7e-4, warmup_steps=30)
     config.optimizer.lr_multipliers = (("decoder/.*", 1.0), (".*/embedding", 10.0), (".*", 2.0))
 
-    config.eval.tasks = ("region_classification", "length_compliance")
+    source, tasks = EVALUATIONS[given.on]
+    config.data.eval = source | {"path": f"{given.data_dir}/{source['path']}"}
+    config.eval.update(tasks=tasks, longest_length=12, images_per_device=1)
     return config
