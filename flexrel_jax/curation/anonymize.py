@@ -70,9 +70,9 @@ class CaptionFile:
         lines = _whole_lines(read_bytes(path)) if path.exists() else []
         try:
             entries = [json.loads(line) for line in lines if line.strip()]
-            authors = {region["labelled_by"] for entry in entries for region in entry["regions"]}
+            authors = {entry["regions"][-1]["labelled_by"] for entry in entries}
             self.done = {entry["image"] for entry in entries}
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise InputError(f"{path}: exists, and is not from `flexrel anonymize`. Choose a new --output.") from error
         if others := authors - {author}:
             raise InputError(f"{path}: has captions by {min(others)}, not {author}. Choose a new --output.")
@@ -84,6 +84,12 @@ class CaptionFile:
         lines = [format_line(image, image, [region]) for image in images if image not in self.done]
         append(self._path, b"".join(lines))
         self.done.update(images)
+
+    def add_texts(self, image: str, label: str, captions: Sequence[str]) -> None:
+        """Gives a whole image its class label, which is no model's, and some captions."""
+        regions = [region_entry(None, caption, labelled_by=self._author) for caption in captions]
+        append(self._path, format_line(image, image, [region_entry(None, label, style="label"), *regions]))
+        self.done.add(image)
 
 
 def _readable(paths: Sequence[str], skips: SkipReport) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Lets a model's pretrained backbone answer a question from the image, with everything that FlexRel adds turned off."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -37,12 +38,26 @@ class BackboneDialogue:
     def __init__(self, saved: SavedModel, image: Image.Image) -> None:
         assert isinstance(saved.tokenizer, BytePairTokenizer)
         self._tokenizer = saved.tokenizer
-        self._predictor = Predictor(saved, ComputeConfig())
-        self._scene = self._predictor.scene(resize(image, saved.config.input_size)[None])
+        # An untrained backbone lacks FlexRel's weights. This is the only one that binding the module looks for.
+        weights = {"log_temperature": np.zeros((), np.float32)} | saved.weights
+        self._predictor = Predictor(dataclasses.replace(saved, weights=weights), ComputeConfig())
+        self.look_at(image)
+
+    def look_at(self, image: Image.Image) -> None:
+        """Starts a new dialogue, about this image."""
+        self._scene = self._predictor.scene(resize(image, self._predictor.model.config.input_size)[None])
         self._history: list[tuple[str, str]] = []
 
     def ask(self, question: str, max_tokens: int) -> str:
-        dialogue = dialogue_tokens(self._tokenizer, self._history, question)
+        """Answers a question, and keeps both for those that follow."""
+        answer = self.reply(question, max_tokens)
+        self._history.append((question, answer))
+        return answer
+
+    def reply(self, question: str, max_tokens: int, start: str = "") -> str:
+        """What it would answer if it had to begin with `start`. The dialogue stays as it was."""
+        given = self._tokenizer.verbatim(f" {start}") if start else []
+        dialogue = dialogue_tokens(self._tokenizer, self._history, question) + given
         if len(dialogue) > MAX_DIALOGUE_TOKENS:
             raise InputError(f"The dialogue takes {len(dialogue):,} tokens, and the limit is {MAX_DIALOGUE_TOKENS:,}.")
         padded = np.zeros(max(next_power_of_two(len(dialogue)), _MIN_PADDED_TOKENS), np.int32)
@@ -53,9 +68,8 @@ class BackboneDialogue:
         tokens = _continue_greedily(
             predictor.model, predictor.variables, self._scene, padded, len(dialogue), end, max_tokens
         )
-        answer = self._tokenizer.spell([token for token in tokens.tolist() if token != end]).strip()
-        self._history.append((question, answer))
-        return answer
+        written = [token for token in tokens.tolist() if token != end]
+        return self._tokenizer.spell(given + written).strip()
 
 
 @functools.partial(jax.jit, static_argnames=("model", "end", "max_tokens"))
