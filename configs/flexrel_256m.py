@@ -1,8 +1,9 @@
 """The shipped model: LoRA on SmolVLM-256M, trained on two CPU cores.
 
---config flexrel_256m:data_dir=DIR[,init_from=MODEL][,on=SET]
+--config flexrel_256m:data_dir=DIR,objects=FILE[,init_from=MODEL][,on=SET]
 
 data_dir   holds the folders flickr, coco, coco_yolo, objects and refcocog, which docs/backbone.md describes
+objects    objects/train.jsonl with captions, as `python -m flexrel_jax.curation.grow_labels` writes it
 init_from  another SmolVLM, or a FlexRel model that was built on one
 on         what to evaluate on: coco (the default), objects, refcocog or flickr
 """
@@ -31,7 +32,7 @@ EVALUATIONS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
 
 
 def get_config(options: str = "") -> ConfigDict:
-    given = parse_options(options, data_dir=".", init_from=BACKBONE, on="coco")
+    given = parse_options(options, data_dir=".", objects="objects.jsonl", init_from=BACKBONE, on="coco")
     if given.on not in EVALUATIONS:
         raise InputError(f"on={given.on}: choose from {', '.join(EVALUATIONS)}.")
     config = base_config()
@@ -41,18 +42,18 @@ def get_config(options: str = "") -> ConfigDict:
     config.ckpt_steps = 250
 
     def photographs(kind: str, path: str, count: int, weight: float) -> dict[str, object]:
-        return {"kind": kind, "path": f"{given.data_dir}/{path}", "max_images": count, "weight": weight}
+        return {"kind": kind, "path": path, "max_images": count, "weight": weight}
 
     def mosaics(kind: str, path: str, count: int, weight: float) -> dict[str, object]:
-        options = {"of": kind, "labels_as_captions": kind != "flickr"}
+        options = {"of": kind, "labels_as_captions": kind == "yolo"}
         return photographs(MOSAICS, path, count, weight) | {"options": options}
 
     config.data.train = {
-        "flickr": photographs("flickr", "flickr", 100, weight=0.7),
-        "flickr_mosaics": mosaics("flickr", "flickr", 450, weight=4.2),
-        "coco": photographs("coco_phrases", "coco", 450, weight=2.8),
-        "coco_yolo": mosaics("yolo", "coco_yolo", 220, weight=1.5),
-        "objects": mosaics("regions", "objects/train.jsonl", 140, weight=0.8),
+        "flickr": photographs("flickr", f"{given.data_dir}/flickr", 100, weight=0.6),
+        "flickr_mosaics": mosaics("flickr", f"{given.data_dir}/flickr", 450, weight=4.0),
+        "coco": photographs("coco_phrases", f"{given.data_dir}/coco", 450, weight=2.7),
+        "coco_yolo": mosaics("yolo", f"{given.data_dir}/coco_yolo", 220, weight=1.4),
+        "objects": mosaics("regions", given.objects, 140, weight=1.3),
     }
     config.data.update(max_regions=17, max_region_tokens=32, token_budget=128)
     config.data.style_weights.update(label=1.5, anonymous=0.3)

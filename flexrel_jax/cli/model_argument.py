@@ -31,13 +31,13 @@ def _starts_with_model(names: Sequence[str]) -> bool:
     """Tells a model from the first of some files. A missing name is a model's id, unless it reads as a file's."""
     from flexrel_jax.input_pipeline.formats.images import IMAGE_SUFFIXES
     from flexrel_jax.input_pipeline.formats.videos import VIDEO_SUFFIXES
-    from flexrel_jax.input_pipeline.support.files import as_path
+    from flexrel_jax.input_pipeline.support.files import as_path, is_address
     from flexrel_jax.storage.any_model import holds_a_model
 
     first = names[0]
     if first == defaults.MODEL:
         return True
-    if first.lower().startswith(("http://", "https://")):
+    if is_address(first):
         return False
     path = as_path(first)
     if path.exists():
