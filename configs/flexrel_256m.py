@@ -36,10 +36,10 @@ def get_config(options: str = "") -> ConfigDict:
     if given.on not in EVALUATIONS:
         raise InputError(f"on={given.on}: choose from {', '.join(EVALUATIONS)}.")
     config = base_config()
-    config.total_steps = 1250
+    config.total_steps = 680
     config.batch_size = 4
     config.log_steps = 10
-    config.ckpt_steps = 250
+    config.ckpt_steps = 170
 
     def photographs(kind: str, path: str, count: int, weight: float) -> dict[str, object]:
         return {"kind": kind, "path": path, "max_images": count, "weight": weight}
@@ -64,7 +64,7 @@ def get_config(options: str = "") -> ConfigDict:
     config.compute.remat = "none"
 
     config.optimizer.frozen = ("(encoder|projection|tokens|norm|caption_head)/.*", "decoder/.*/(kernel|scale)")
-    config.optimizer.update(learning_rate=7e-4, warmup_steps=30)
+    config.optimizer.update(learning_rate=8e-4, warmup_steps=20)
     config.optimizer.lr_multipliers = (("decoder/.*", 1.0), (".*/embedding", 10.0), (".*", 2.0))
 
     source, tasks = EVALUATIONS[given.on]
