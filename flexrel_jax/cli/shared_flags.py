@@ -25,6 +25,9 @@ def add_language_model(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--concurrency", type=positive_int, default=4, metavar="N", help="requests at once (4)")
     group.add_argument("--timeout", type=positive_int, default=120, metavar="SECONDS", help="for a request (120)")
     group.add_argument("--retries", type=int, choices=range(11), default=3, metavar="N", help="for a request (3)")
+    group.add_argument(
+        "--max-tokens", type=positive_int, default=4096, metavar="N", help="for a reply, thinking included (4096)"
+    )
 
 
 def language_model(args: argparse.Namespace) -> "LanguageModel":
@@ -36,6 +39,11 @@ def language_model(args: argparse.Namespace) -> "LanguageModel":
     from flexrel_jax.llm.client import LanguageModel
 
     config = LanguageModelConfig(
-        endpoint=args.endpoint, model=args.llm, concurrency=args.concurrency, timeout=args.timeout, retries=args.retries
+        endpoint=args.endpoint,
+        model=args.llm,
+        concurrency=args.concurrency,
+        timeout=args.timeout,
+        retries=args.retries,
+        max_tokens=args.max_tokens,
     )
     return LanguageModel(config)

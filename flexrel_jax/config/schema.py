@@ -104,6 +104,7 @@ class LanguageModelConfig:
     concurrency: PositiveInt = 4
     timeout: PositiveFloat = 120
     retries: NonNegativeInt = 3
+    max_tokens: PositiveInt = 4096  # for a reply that runs past the few tokens of its answer, thinking included
 
 
 @dataclasses.dataclass(frozen=True)

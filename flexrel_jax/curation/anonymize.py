@@ -2,17 +2,15 @@
 
 import functools
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from etils import epath
 
 from flexrel_jax.api import Model
-from flexrel_jax.input_pipeline import vocabulary
+from flexrel_jax.curation.caption_replies import checked_caption
 from flexrel_jax.input_pipeline.formats.image_lists import readable_images
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, image_size, read_upright
 from flexrel_jax.input_pipeline.sources.regions import format_line, region_entry
-from flexrel_jax.input_pipeline.sources.relsim import without_quotes
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import append, is_remote, read_bytes, write_atomically
 from flexrel_jax.input_pipeline.support.progress import progress
@@ -29,23 +27,6 @@ _IMAGES_AT_ONCE = 16
 _REPLY_TOKENS = 128
 _LINE_START = b'{"image": '
 _LINE_END = b"}]}"
-_PLACEHOLDER = re.compile(r"\{[^{}]*\w[^{}]*\}")
-
-
-def checked_caption(reply: str) -> str:
-    """Takes the anonymous caption from a reply: its first line with a placeholder. Raises ValueError for a bad one."""
-    line = next((line for line in reply.splitlines() if "{" in line), "")
-    caption = without_quotes(line.strip("*` "))
-    rest = _PLACEHOLDER.sub("", caption)
-    if rest == caption:
-        raise ValueError("no {Placeholder}")
-    if "{" in rest or "}" in rest:
-        raise ValueError("unbalanced or empty braces")
-    if not re.search(r"\w\w", rest):
-        raise ValueError("nothing but placeholders")
-    if len(caption.split()) > vocabulary.MAX_WORDS:
-        raise ValueError(f"over {vocabulary.MAX_WORDS} words")
-    return caption
 
 
 def _whole_lines(content: bytes) -> list[bytes]:
@@ -124,7 +105,7 @@ def caption_groups(
 
     to_do = _groups_to_caption(groups, file, skips)
     requests = ((name, functools.partial(messages, images)) for name, images in to_do.items())
-    captions = llm.ask_all(requests, checked_caption, _REPLY_TOKENS, skips)
+    captions = llm.ask_all(requests, checked_caption, _REPLY_TOKENS, skips, has_answered=bool(file.done))
     for caption, images in zip(progress(captions, "Captioning", "groups", len(to_do)), to_do.values(), strict=True):
         if caption:
             file.add(images, caption)

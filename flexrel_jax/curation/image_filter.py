@@ -19,6 +19,7 @@ from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.input_pipeline.support.streams import in_batches
 from flexrel_jax.llm.client import LanguageModel, Messages, user_message
+from flexrel_jax.llm.replies import without_preamble
 from flexrel_jax.pretrained.siglip.image_embedder import Siglip
 
 PROMPT = (
@@ -28,11 +29,12 @@ PROMPT = (
 _FOLDS = 5
 _IMAGES_AT_ONCE = 32
 _REPLY_TOKENS = 8
+_VERDICT = re.compile(r"\W*(?:(?:the )?answer(?: is)?\W+)?(yes|no)\b(?! problem| doubt)")
 
 
 def parse_verdict(reply: str) -> float:
     """Reads a reply's yes as 1 and its no as 0."""
-    verdict = re.match(r"\W*(?:answer\W+)?(yes|no)\b", reply.lower())
+    verdict = _VERDICT.match(reply.lower()) or _VERDICT.match(without_preamble(reply).lower())
     if not verdict:
         raise ValueError("neither yes nor no")
     return float(verdict[1] == "yes")
@@ -45,7 +47,8 @@ def ask_model(llm: LanguageModel, paths: Sequence[str], prompt: str, skips: Skip
         return [user_message(prompt, [read_upright(path)])]
 
     requests = ((path, functools.partial(messages, path)) for path in paths)
-    verdicts = progress(llm.ask_all(requests, parse_verdict, _REPLY_TOKENS, skips), "Filtering", "images", len(paths))
+    replies = llm.ask_all(requests, parse_verdict, _REPLY_TOKENS, skips, start_suffices=True)
+    verdicts = progress(replies, "Filtering", "images", len(paths))
     return {path: verdict for verdict, path in zip(verdicts, paths, strict=True) if verdict is not None}
 
 

@@ -26,7 +26,8 @@ from flexrel_jax.inference.search_index import Match, SearchIndex
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, decode_image, read_upright
 from flexrel_jax.input_pipeline.support.errors import InputError, first_problem
 from flexrel_jax.llm import questions
-from flexrel_jax.llm.client import LanguageModel, NoAnswer
+from flexrel_jax.llm.client import LanguageModel
+from flexrel_jax.llm.endpoint import NoAnswer
 from flexrel_jax.pictures.pages import data_url
 
 MAX_UPLOAD_BYTES = 30_000_000

@@ -12,6 +12,7 @@ from flexrel_jax.inference.captions import Caption
 from flexrel_jax.input_pipeline.formats.images import read_upright
 from flexrel_jax.input_pipeline.formats.videos import VIDEO_SUFFIXES, read_frames
 from flexrel_jax.llm.client import Messages, user_message
+from flexrel_jax.llm.replies import without_preamble
 
 ONE_WORD = "Answer in one word."
 ONE_WORD_OR_UNANSWERABLE = "Answer in one word. If the description is not enough, answer: unanswerable"
@@ -98,9 +99,12 @@ def free_answer(reply: str) -> str:
 
 
 def short_answer(reply: str) -> str:
-    """Takes the bare answer from a reply, in lower case and without "Answer:" or punctuation.
+    """Takes the bare answer from a reply, in lower case and without a preamble or punctuation.
 
     The VQA metric leaves an answer as it is when the annotators agree, and "Yes." would then be wrong.
     """
-    first_line = free_answer(reply).splitlines()[0].lower()
-    return re.sub(r"^\W*(?:the )?answer(?: is)?\b:?", "", first_line).strip(" \t.,!*\"'`")
+    first_line = free_answer(without_preamble(reply)).splitlines()[0].lower()
+    answer = re.sub(r"^\W*(?:the )?answer(?: is)?\b:?", "", first_line).strip(" \t.,!*\"'`")
+    if not answer or answer.endswith(":"):
+        raise ValueError("no answer")
+    return answer

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from flexrel_jax.curation.anonymize import checked_caption
+from flexrel_jax.curation.caption_replies import checked_caption
 from flexrel_jax.curation.image_filter import Classifier
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from tests.support.chat_server import chat_server

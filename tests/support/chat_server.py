@@ -7,6 +7,11 @@ import threading
 import time
 
 HANG = object()
+DRIP = object()
+
+
+class CutShort(str):
+    """A reply that the token limit ended."""
 
 
 def text_of(request):
@@ -19,7 +24,8 @@ def text_of(request):
 def chat_server(reply):
     """Runs the server, and yields it with its `url`, its command-line `flags` and the `requests` that it has had.
 
-    `reply(request)` gives a text, an HTTP status, raw bytes, None for no content, or HANG.
+    `reply(request)` gives a text, an HTTP status, raw bytes, None for no content, a list of content parts,
+    HANG, or DRIP for a reply that arrives a byte at a time.
     """
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -30,14 +36,26 @@ def chat_server(reply):
                 answer = reply(request)
             if answer is HANG:
                 time.sleep(1)
+            elif answer is DRIP:
+                self.drip()
             elif isinstance(answer, bytes):
                 self.respond(200, answer)
             elif isinstance(answer, int):  # it echoes the key, which the client must not pass on
                 error = {"error": {"message": f"no, {self.headers['Authorization']}"}}
                 self.respond(answer, json.dumps(error).encode())
             else:
-                completion = {"choices": [{"message": {"content": answer}}]}
+                reason = "length" if isinstance(answer, CutShort) else "stop"
+                completion = {"choices": [{"message": {"content": answer}, "finish_reason": reason}]}
                 self.respond(200, json.dumps(completion).encode())
+
+        def drip(self):
+            self.send_response(200)
+            self.end_headers()
+            with contextlib.suppress(ConnectionError):
+                for _ in range(200):
+                    self.wfile.write(b" ")
+                    time.sleep(0.05)
+                self.wfile.write(json.dumps({"choices": [{"message": {"content": "1"}}]}).encode())
 
         def respond(self, status, body):
             self.send_response(status)

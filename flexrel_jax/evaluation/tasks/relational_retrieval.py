@@ -28,6 +28,7 @@ from flexrel_jax.input_pipeline.support.errors import unknown_name
 from flexrel_jax.input_pipeline.support.files import as_path
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.llm.client import LanguageModel, Messages, user_message
+from flexrel_jax.llm.replies import without_preamble
 from flexrel_jax.models.config import FLOAT32
 from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pretrained.text_embedder import TextEmbedder
@@ -41,13 +42,15 @@ _JUDGE_PROMPT = (
 _JUDGE_TOKENS = 16
 _MENTION_OF_THE_SCALE = re.compile(r"(/|out of)\s*10\b|\b0\s*(to|-)\s*10\b")  # "/10", "out of 10", "0 to 10"
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
+_SCORE_ALONE = re.compile(rf"^[*# ]*(?:score|rating)?[*: ]*({_NUMBER.pattern})[*. ]*$", re.IGNORECASE | re.MULTILINE)
 
 ByQuery = Float[np.ndarray, " queries"]
 
 
 def parse_judgement(reply: str) -> float:
     """Reads the score in a judge's reply. Raises ValueError if the reply has none, or several."""
-    numbers = _NUMBER.findall(_MENTION_OF_THE_SCALE.sub("", reply))
+    text = _MENTION_OF_THE_SCALE.sub("", without_preamble(reply))
+    numbers = _SCORE_ALONE.findall(text) or _NUMBER.findall(text)
     if len(set(numbers)) != 1 or not 0 <= float(numbers[0]) <= 10:
         raise ValueError("not one number from 0 to 10")
     return float(numbers[0])
