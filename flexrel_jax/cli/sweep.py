@@ -4,7 +4,6 @@ import argparse
 from typing import Any
 
 from flexrel_jax.cli import config_flags
-from flexrel_jax.cli.train import TERMINATED
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +34,7 @@ def run(args: argparse.Namespace) -> int:
 
     from tabulate import tabulate
 
+    from flexrel_jax.distributed.stopping import exit_status
     from flexrel_jax.input_pipeline.support.errors import InputError
     from flexrel_jax.input_pipeline.support.files import as_path
     from flexrel_jax.training import sweep, sweep_table
@@ -47,8 +47,9 @@ def run(args: argparse.Namespace) -> int:
     if args.index is not None and not 0 <= args.index < len(runs):
         raise InputError(f"--index {args.index} is out of range: the sweep has runs 0 to {len(runs) - 1}.")
     chosen = runs if args.index is None else [runs[args.index]]
-    if not sweep.execute(chosen):
-        return TERMINATED
+    stopped_by = sweep.execute(chosen)
+    if stopped_by:
+        return exit_status(stopped_by)
 
     rows = sweep_table.write_table(runs, folder)
     print(f"Table: {folder / 'sweep.csv'}\nPlot:  {folder / 'sweep.png'}\n")

@@ -3,6 +3,7 @@
 import argparse
 import shlex
 import shutil
+import signal
 import sys
 from typing import TYPE_CHECKING
 
@@ -13,8 +14,6 @@ if TYPE_CHECKING:
     from etils import epath
 
     from flexrel_jax.config.schema import Config
-
-TERMINATED = 143  # as a shell reports SIGTERM, so that schedulers do not take the run for finished
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +36,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _train(config: "Config", args: argparse.Namespace) -> int:
     from flexrel_jax.distributed import processes
+    from flexrel_jax.distributed.stopping import exit_status
     from flexrel_jax.evaluation.evaluator import Evaluator
     from flexrel_jax.storage.workdir import Workdir
     from flexrel_jax.training.loop import Trainer
@@ -45,10 +45,11 @@ def _train(config: "Config", args: argparse.Namespace) -> int:
     trainer = Trainer(config, workdir)
     has_tasks = config.eval.tasks or config.eval.extra_tasks
     evaluator = Evaluator(config, workdir.evaluation) if has_tasks else None
-    finished = trainer.run(evaluator, args.profile)
-    if not finished:
-        print(f"Saved step {trainer.step} on SIGTERM. Run the same command to resume.", file=sys.stderr)
-        return TERMINATED
+    trainer.run(evaluator, args.profile)
+    if trainer.stopped_by:
+        cause = "Ctrl-C" if trainer.stopped_by == signal.SIGINT else "SIGTERM"
+        print(f"Saved step {trainer.step} on {cause}. Run the same command to resume.", file=sys.stderr)
+        return exit_status(trainer.stopped_by)
     if evaluator and processes.is_lead():
         print_outcome(evaluator)
         _print_next_steps(config, args.workdir, example_image=workdir.evaluation / "example.png")

@@ -5,8 +5,6 @@ import contextlib
 import json
 import logging
 import os
-import signal
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,7 +30,7 @@ def joined(coordinator: str | None, process_count: int | None, process_id: int |
     barrier("connected")  # CPU collectives give up if their first use finds the processes far apart
     try:
         yield
-    except Exception:
+    except (Exception, KeyboardInterrupt):
         # JAX's own exit handler would wait five minutes for the other processes, which are waiting for this one.
         if jax.process_count() > 1:
             atexit.register(os._exit, 1)
@@ -73,22 +71,7 @@ def gather(value: Any) -> list[Any]:
     return [json.loads(row[:size].tobytes()) for row, size in zip(payloads, sizes, strict=True)]
 
 
-@contextlib.contextmanager
-def stop_requests() -> Iterator[Callable[[int], bool]]:
-    """Gives a function to call once a step. After SIGTERM on any process, it is true at the same step on all."""
-    if jax.distributed.is_initialized():  # its preemption service owns the signal
-        yield multihost_utils.reached_preemption_sync_point
-    elif threading.current_thread() is not threading.main_thread():  # only the main thread may handle signals
-        yield lambda step: False
-    else:
-        received = False
-
-        def note_signal(signal_number: int, frame: object) -> None:
-            nonlocal received
-            received = True
-
-        previous_handler = signal.signal(signal.SIGTERM, note_signal)
-        try:
-            yield lambda step: received
-        finally:
-            signal.signal(signal.SIGTERM, previous_handler)
+def as_the_lead_finds(question: Callable[[], bool]) -> bool:
+    """Lets only the lead process answer a question, and gives every process its answer."""
+    answer = question() if is_lead() else False
+    return gather(answer)[0]

@@ -43,7 +43,7 @@ class _Change(NamedTuple):
 
 
 def check_resumable(workdir: Workdir, config: Config, tokenizer: Tokenizer, data: dict[str, Any]) -> None:
-    """Refuses a change of architecture, tokenizer or data order, and mentions any other.
+    """Refuses a change of architecture, tokenizer, text model or data order, and mentions any other.
 
     Args:
         workdir: A run that has a checkpoint.
@@ -60,6 +60,7 @@ def check_resumable(workdir: Workdir, config: Config, tokenizer: Tokenizer, data
     )
     refused = [change for change in config_changes if change.key.startswith(_FIXED_FOR_A_RUN)]
     refused += content_changes
+    refused += _text_model_changes(stored["text_model"], config)
     if refused:
         listing = "".join(f"  {change}\n" for change in refused)
         raise InputError(
@@ -70,6 +71,14 @@ def check_resumable(workdir: Workdir, config: Config, tokenizer: Tokenizer, data
         raise InputError(f"{workdir.path}: is at step {workdir.latest_step()}, past total_steps={config.total_steps}.")
     for change in config_changes:
         logger.info("Changed since the run began: %s", change)
+
+
+def _text_model_changes(trained_against: str, config: Config) -> list[_Change]:
+    """Finds a change of the text model, whose embeddings a trained relational head has learned to match."""
+    text_model = config.relational.text_model
+    if trained_against and config.relational.weight and text_model != trained_against:
+        return [_Change("relational.text_model", trained_against, text_model)]
+    return []
 
 
 def starting_weights(config: Config, tokenizer: Tokenizer, shapes: Weights) -> Weights:

@@ -10,19 +10,26 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from etils import epath
+from typing_extensions import TypedDict
 
 from flexrel_jax.config.keys import flatten_keys, last_name
 from flexrel_jax.config.loading import ConfigFile
 from flexrel_jax.config.schema import Config
 from flexrel_jax.config.validation import as_stored, parse_config
+from flexrel_jax.distributed.stopping import StopSignals
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import read_json, write_json
+from flexrel_jax.input_pipeline.support.files import read_json, read_json_as, write_json
 from flexrel_jax.storage.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 
 _OUTCOME_FILE = "sweep_outcome.json"
 _MAX_FOLDER_NAME = 100
+
+
+class _Outcome(TypedDict):
+    status: str
+    config: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +51,7 @@ class SweepRun:
         """One of "not started", "unfinished", "failed" and "finished". The last two hold only for the same config."""
         path = self.workdir.path / _OUTCOME_FILE
         if path.exists():
-            outcome = read_json(path)
+            outcome = read_json_as(path, _Outcome, "the layout of a sweep's outcome")
             # Parsing gives the stored config the fields that were added after it was written.
             config_then = parse_config(outcome["config"], str(path))
             if as_stored(config_then) == as_stored(self.config):
@@ -66,7 +73,7 @@ class _Exit(NamedTuple):
     """How a run's process ended."""
 
     code: int
-    terminated: bool  # whether the sweep got SIGTERM meanwhile
+    stopped_by: signal.Signals | None  # the SIGTERM or Ctrl-C that the sweep got meanwhile
 
 
 def list_runs(spec: str, overrides: Mapping[str, str], folder: epath.Path) -> list[SweepRun]:
@@ -96,8 +103,8 @@ def list_runs(spec: str, overrides: Mapping[str, str], folder: epath.Path) -> li
     return runs
 
 
-def execute(runs: Sequence[SweepRun]) -> bool:
-    """Trains the runs that are not finished, past any failure. Returns False if SIGTERM ended the sweep."""
+def execute(runs: Sequence[SweepRun]) -> signal.Signals | None:
+    """Trains the runs that are not finished, past any failure. Returns the signal that ended the sweep, if one did."""
     for run in runs:
         if run.status == "finished":
             logger.info("Run %d is finished: %s", run.index, run.label)
@@ -106,12 +113,12 @@ def execute(runs: Sequence[SweepRun]) -> bool:
         ended = _train_in_subprocess(run.arguments)
         if ended.code == 0:
             run.write_outcome("finished")
-        elif not ended.terminated:  # a run that SIGTERM stopped has not failed
+        elif not ended.stopped_by:  # a run that was stopped has not failed
             logger.error("Run %d failed with exit status %d.", run.index, ended.code)
             run.write_outcome("failed")
-        if ended.terminated:
-            return False
-    return True
+        if ended.stopped_by:
+            return ended.stopped_by
+    return None
 
 
 def _folder_name(index: int, settings: Mapping[str, Any]) -> str:
@@ -122,19 +129,9 @@ def _folder_name(index: int, settings: Mapping[str, Any]) -> str:
 
 
 def _train_in_subprocess(arguments: list[str]) -> _Exit:
-    """Runs `flexrel train` to its end. SIGTERM is passed on to it, so that it saves."""
+    """Runs `flexrel train` to its end. A request to stop is passed on to it, so that it saves."""
     command = [sys.executable, "-m", "flexrel_jax", "train", *arguments]
-    terminated = False
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
-
-        def pass_on(signal_number: int, frame: object) -> None:
-            nonlocal terminated
-            terminated = True
-            child.terminate()
-
-        previous_handler = signal.signal(signal.SIGTERM, pass_on)
-        try:
+        with StopSignals(on_first=child.send_signal) as stop:
             code = child.wait()
-        finally:
-            signal.signal(signal.SIGTERM, previous_handler)
-    return _Exit(code, terminated)
+    return _Exit(code, stop.received)

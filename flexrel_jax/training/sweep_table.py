@@ -76,7 +76,7 @@ def _draw_losses(panel: "Axes", runs: Sequence[SweepRun]) -> None:
     for run in runs:
         logged = run.workdir.read_metrics()
         steps = [entry["step"] for entry in logged]
-        losses = [entry["caption_loss"] for entry in logged]
+        losses = [entry.get("caption_loss", math.nan) for entry in logged]
         panel.plot(steps, losses, marker=".", color=_colour(run), label=f"{run.index}: {run.label}")
     panel.set(title="caption loss", xlabel="step")
 

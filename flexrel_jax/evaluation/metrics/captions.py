@@ -1,6 +1,7 @@
 """METEOR, CIDEr and BLEU-4 of a set of captions, as COCO's caption evaluation computes them."""
 
 import itertools
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,10 @@ from numpy.typing import ArrayLike
 from flexrel_jax.evaluation.metrics.bootstrap import RESAMPLES, Estimates, estimate, resamples
 from flexrel_jax.evaluation.metrics.meteor import Pair, shared_meteor, summable
 from flexrel_jax.evaluation.metrics.ptb_tokenizer import ptb_tokenize
+
+logger = logging.getLogger(__name__)
+
+_FEW_FOR_CIDER = 30  # captions
 
 
 def caption_metrics(
@@ -47,6 +52,12 @@ def _tokenized_pairs(candidates: Sequence[str], references: Sequence[Sequence[st
 def _cider(pairs: Sequence[Pair]) -> Float[np.ndarray, " pairs"]:
     from pycocoevalcap.cider.cider import Cider
 
+    if len(pairs) < _FEW_FOR_CIDER:
+        logger.warning(
+            "CIDEr needs many images, and has only %d to score. It weighs words by how rare they are among all the "
+            "references, so one image always scores 0, and a few give a figure that compares with no other.",
+            len(pairs),
+        )
     if not any(any(pair.references) for pair in pairs):  # the library fails if no reference has a word
         return np.zeros(len(pairs))
     references = {number: list(pair.references) for number, pair in enumerate(pairs)}

@@ -56,13 +56,19 @@ def _on_one_line(text: str) -> str:
     return re.sub(r"[\n\t]", " ", text).strip()
 
 
-def vqa_accuracy(prediction: str, answers: Sequence[str]) -> float:
-    """Scores an answer against people's: the mean, leaving out each person in turn, of min(1, matches / 3)."""
+def vqa_accuracy(prediction: str, answers: Sequence[str], by_stems: bool = False) -> float:
+    """Scores an answer against people's: the mean, leaving out each person in turn, of min(1, matches / 3).
+
+    With `by_stems`, as for OK-VQA, the words are compared by their stems.
+    """
     prediction = _on_one_line(prediction)
     answers = [_on_one_line(answer) for answer in answers]
     if len(set(answers)) > 1:  # the official code normalises only where people disagree
         prediction = _normalise(prediction)
         answers = [_normalise(answer) for answer in answers]
+    if by_stems:  # after normalising, which would not know the stem "on" for the number "one"
+        prediction = stem(prediction)
+        answers = [stem(answer) for answer in answers]
 
     matches = answers.count(prediction)
     accuracies = []

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from flexrel_jax.evaluation.metrics.bootstrap import Estimates, mean_estimates
-from flexrel_jax.evaluation.metrics.vqa import stem, vqa_accuracy
+from flexrel_jax.evaluation.metrics.vqa import vqa_accuracy
 from flexrel_jax.input_pipeline.sources.questions import Question
 
 
@@ -21,9 +21,7 @@ def question_scores(
             return 0.0
         if exact_match:
             return float(answer == question.answers[0])
-        if always_stem or question.stemmed:
-            return vqa_accuracy(stem(answer), [stem(text) for text in question.answers])
-        return vqa_accuracy(answer, question.answers)
+        return vqa_accuracy(answer, question.answers, by_stems=always_stem or question.stemmed)
 
     return np.array([score(question) for question in questions])
 
