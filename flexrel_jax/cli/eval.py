@@ -57,7 +57,11 @@ def print_outcome(evaluator: "Evaluator") -> None:
     for name in evaluator.details["tasks"]:
         _print_task(evaluator, name)
     if evaluator.sample_captions:
-        print("\nOne held-out box, by the number of words asked for:", *evaluator.sample_captions, sep="\n  ")
+        print(
+            "\nOne box of the evaluation data, by the number of words asked for:",
+            *evaluator.sample_captions,
+            sep="\n  ",
+        )
         print(f"\nPicture: {evaluator.output / 'samples.png'}")
     print(f"Results: {evaluator.output / 'results.json'}")
     print(f"Report:  {evaluator.output / 'report.html'}")

@@ -16,7 +16,7 @@ from flexrel_jax.input_pipeline.support.errors import InputError
 COMMANDS = (
     *("caption", "describe", "ask", "serve", "similarity", "index", "search"),
     *("train", "eval", "score", "analogies", "export", "plan", "sweep"),
-    *("prepare", "localize", "filter", "anonymize"),
+    *("inspect", "prepare", "localize", "filter", "anonymize"),
 )
 _INTERRUPTED = 130
 

@@ -42,9 +42,11 @@ def _train(config: "Config", args: argparse.Namespace) -> int:
     from flexrel_jax.training.loop import Trainer
 
     workdir = Workdir(args.workdir)
-    trainer = Trainer(config, workdir)
     has_tasks = config.eval.tasks or config.eval.extra_tasks
     evaluator = Evaluator(config, workdir.evaluation) if has_tasks else None
+    trainer = Trainer(config, workdir)  # second, so that all data is checked before a tokenizer trains
+    if evaluator:
+        evaluator.warn_of_overlap(trainer.data.sources)
     trainer.run(evaluator, args.profile)
     if trainer.stopped_by:
         cause = "Ctrl-C" if trainer.stopped_by == signal.SIGINT else "SIGTERM"

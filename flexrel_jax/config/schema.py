@@ -174,7 +174,9 @@ class Config:
         if self.batch_size % self.microbatches:
             raise ValueError(f"batch_size {self.batch_size} is not a multiple of microbatches {self.microbatches}")
         for name, source in self.data.train.items():
-            if not source.kind:
-                raise ValueError(f"data.train.{name} has no kind. The sources are: {', '.join(self.data.train)}")
+            if not source.is_given:
+                raise ValueError(
+                    f"data.train.{name} has no kind or path. The sources are: {', '.join(self.data.train)}"
+                )
         for name in self.extra_losses.keys() & {"caption", "relational"}:
             raise ValueError(f"extra_losses.{name} has the name of a built-in loss. Choose another")

@@ -70,7 +70,7 @@ def _from_coco(path: epath.Path, folder: epath.Path, skips: SkipReport) -> Itera
     file = read_coco_file(path, ("caption",))
     texts = collections.defaultdict(list)
     for annotation in file.annotations:
-        texts[annotation["image_id"]].append(annotation["caption"] or "")
+        texts[str(annotation["image_id"])].append(annotation.get("caption") or "")
     file_names = collections.defaultdict(list)
     for image in file.images:
         file_names[image["id"]].append(image["file_name"])

@@ -13,8 +13,9 @@ from flexrel_jax.evaluation.host_predictions import HostPredictions
 from flexrel_jax.evaluation.subject import Subject
 from flexrel_jax.evaluation.tasks import catalogue
 from flexrel_jax.evaluation.tasks.base import NotApplicable, Prediction
+from flexrel_jax.input_pipeline.source_checks import count_overlap
 from flexrel_jax.input_pipeline.sources.base import Source, WithDistractors
-from flexrel_jax.input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.sources.catalogue import open_checked_source
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.storage.saved_models import SavedModel
@@ -39,6 +40,16 @@ class Evaluator:
         catalogue.check_names(config.eval)
         self._source = _open_data(config, self._skips)
         self._tasks = catalogue.set_up_tasks(config, self._source, self._skips)
+
+    def warn_of_overlap(self, training_sources: Mapping[str, Source]) -> None:
+        """Says so if the evaluation images are not held out from training."""
+        for name, training in training_sources.items():
+            if count := count_overlap(self._source, training):
+                logger.warning(
+                    "Warning: %s of the %s evaluation images are also in data.train.%s, so the scores are not of "
+                    "held-out data. Give both sources holdout=0.1 to split one dataset.",
+                    *(f"{count:,}", f"{len(self._source):,}", name),
+                )
 
     def __call__(self, saved: SavedModel) -> Results:
         """Evaluates one model and writes its result files. Every host must call this, and gets the same scores."""
@@ -94,9 +105,9 @@ class Evaluator:
 
 
 def _open_data(config: Config, skips: SkipReport) -> Source:
-    if not config.data.eval.kind:
+    if not config.data.eval.is_given:
         raise InputError("data.eval names no source to evaluate on.")
-    source = open_source(config.data.eval, skips)
-    if config.data.distractors.kind:
-        return WithDistractors(source, open_source(config.data.distractors, skips))
+    source = open_checked_source(config.data.eval, skips)
+    if config.data.distractors.is_given:
+        return WithDistractors(source, open_checked_source(config.data.distractors, skips))
     return source

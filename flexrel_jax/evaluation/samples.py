@@ -1,4 +1,4 @@
-"""A picture of held-out images, with boxes captioned at several lengths."""
+"""A picture of evaluation images, with boxes captioned at several lengths."""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,7 @@
 """Orbax checkpoints: one folder a step, with the weights apart from the optimizer's state."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import jax
@@ -11,6 +12,7 @@ from flax import traverse_util
 from orbax.checkpoint import checkpoint_managers as policies
 
 from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.files import CannotWrite, writing
 from flexrel_jax.models.weights import Weights
 
 WEIGHTS = "weights"
@@ -60,18 +62,36 @@ class Checkpoints:
         options = ocp.CheckpointManagerOptions(
             preservation_policy=policies.AnyPreservationPolicy(keep), cleanup_tmp_directories=True
         )
-        self._manager = ocp.CheckpointManager(folder, options=options)
+        with writing(folder):
+            self._manager = ocp.CheckpointManager(folder, options=options)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._manager.close()
+        with self._saving():
+            self._manager.close()
 
     def save(self, step: int, items: Mapping[str, Weights]) -> None:
         """Starts to save a step. It returns once the arrays are off the devices, so the next step may donate them."""
         requests = {name: ocp.args.StandardSave(_nest(item)) for name, item in items.items()}
-        self._manager.save(step, args=ocp.args.Composite(**requests), force=True)
+        with self._saving():
+            self._manager.save(step, args=ocp.args.Composite(**requests), force=True)
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        """Reports a failed save in one line, and frees the space that it took. An earlier save may be the one."""
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore raises ValueError for a full disk
+            for partial in self._folder.glob("*.orbax-checkpoint-tmp*"):
+                partial.rmtree(missing_ok=True)
+            steps = saved_steps(self._folder)
+            kept = f"Step {steps[-1]} is whole" if steps else "There is no earlier one"
+            raise CannotWrite(
+                f"{self._folder}: a checkpoint cannot be written: {_reason(error)}. {kept}. "
+                "Make room, and run the same command to carry on."
+            ) from error
 
     def restore(self, step: int, shapes: Mapping[str, Weights]) -> dict[str, Weights]:
         """Reads each item's arrays straight into the shardings that their shapes name."""
@@ -101,7 +121,11 @@ def _flatten(tree: dict[str, Any]) -> Weights:
     return traverse_util.flatten_dict(tree, sep="/")
 
 
+def _reason(error: Exception) -> str:
+    return str(error).strip().split("\n")[0][:_MAX_REASON_LENGTH]
+
+
 def _damaged(step_folder: epath.Path, error: Exception) -> InputError:
-    first_line = str(error).strip().split("\n")[0]
-    reason = first_line[:_MAX_REASON_LENGTH]
-    return InputError(f"{step_folder}: the checkpoint cannot be read: {reason}. Move it away to use the one before.")
+    return InputError(
+        f"{step_folder}: the checkpoint cannot be read: {_reason(error)}. Move it away to use the one before."
+    )

@@ -31,7 +31,7 @@ class RunLock:
     def __enter__(self) -> Self:
         if not processes.as_the_lead_finds(self._acquire):
             raise InputError(
-                f"{self._folder}: another `flexrel train` is running there. Wait for it, stop it, or use a new --workdir."
+                f"{self._folder}: another `flexrel train` is running there. Stop it, or use a new --workdir."
             )
         return self
 

@@ -2,8 +2,12 @@
 
 import importlib.metadata
 import json
+import logging
 import platform
 from typing import Any
+
+import pydantic
+from typing_extensions import TypedDict
 
 from flexrel_jax import __version__
 from flexrel_jax.config.schema import Config
@@ -12,6 +16,8 @@ from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import (
     PathLike,
     as_path,
+    read_bytes,
+    read_json_as,
     read_versioned_json,
     write_atomically,
     write_json,
@@ -20,7 +26,30 @@ from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 from flexrel_jax.storage import checkpoints
 from flexrel_jax.storage.saved_models import NEWEST_FORMAT_VERSION, RUN_FILE, ModelFacts, SavedModel
 
+logger = logging.getLogger(__name__)
+
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow", "sentencepiece")
+
+
+class _LoggedStep(TypedDict):
+    step: pydantic.StrictInt
+
+
+_LOGGED_STEP = pydantic.TypeAdapter(_LoggedStep)
+
+
+class _SourceFacts(TypedDict):
+    images: int
+
+
+class _Description(TypedDict):
+    """What is read of `run.json`."""
+
+    config: dict[str, Any]
+    tokenizer: str  # its fingerprint
+    data: dict[str, _SourceFacts]
+    labels: list[str]
+    text_model: str
 
 
 class Workdir:
@@ -33,6 +62,7 @@ class Workdir:
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.skipped = self.path / "skipped.json"
+        self.image_hashes = self.path / "images.json"
         self.evaluation = self.path / "eval"
 
     def latest_step(self) -> int:
@@ -62,7 +92,9 @@ class Workdir:
 
     def read_description(self) -> dict[str, Any]:
         if self.description.exists():
-            return read_versioned_json(self.description, NEWEST_FORMAT_VERSION)
+            description = read_versioned_json(self.description, NEWEST_FORMAT_VERSION)
+            read_json_as(self.description, _Description, "the layout of a run's description")
+            return description
         if self.path.exists():
             raise InputError(f"{self.path}: has no {RUN_FILE}, so it is not a FlexRel run.")
         raise InputError(f"{self.path}: does not exist.")
@@ -75,14 +107,29 @@ class Workdir:
         return ModelFacts(self.read_config().model, description["text_model"], tuple(description["labels"]))
 
     def read_metrics(self) -> list[dict[str, float]]:
-        """Returns the metrics of each logged step, without a last line that a kill cut short."""
+        """Returns the metrics of each logged step. A damaged line, such as one that a kill cut short, is left out."""
         if not self.metrics.exists():
             return []
-        whole_lines = self.metrics.read_text().split("\n")[:-1]
-        return [json.loads(line) for line in whole_lines if line.strip()]
+        entries = []
+        for number, line in enumerate(read_bytes(self.metrics).splitlines(), 1):
+            try:
+                _LOGGED_STEP.validate_json(line)
+                entries.append(json.loads(line))
+            except ValueError:
+                if line.strip():
+                    logger.warning("Warning: %s, line %d, is damaged and is left out.", self.metrics, number)
+        return entries
 
     def read_tokenizer(self) -> Tokenizer:
-        return self.read_facts().read_tokenizer(str(self.path))
+        """Reads the tokenizer, and refuses any other than the one that the run was trained with."""
+        facts = self.read_facts()
+        tokenizer = facts.read_tokenizer(str(self.path))
+        if tokenizer.fingerprint != self.read_description()["tokenizer"]:
+            raise InputError(
+                f"{self.path / facts.tokenizer_file}: is not the tokenizer that this run was trained with, so its "
+                "captions would be nonsense. Put the run's own back."
+            )
+        return tokenizer
 
     def read_model(self, step: int | None = None) -> SavedModel:
         """Reads the model at a checkpoint's step, or else at the latest."""

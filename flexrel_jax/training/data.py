@@ -14,7 +14,7 @@ from flexrel_jax.input_pipeline.packing import Packer
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.sampling import TrainingRows
 from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
-from flexrel_jax.input_pipeline.sources.catalogue import open_source
+from flexrel_jax.input_pipeline.sources.catalogue import open_checked_source
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import as_path
 from flexrel_jax.input_pipeline.support.progress import progress
@@ -41,7 +41,9 @@ class TrainingData:
             raise InputError("data.train names no source to train on.")
         self._config = config
         self.skips = SkipReport()
-        self.sources = {name: open_source(source, self.skips) for name, source in sorted(config.data.train.items())}
+        self.sources = {
+            name: open_checked_source(source, self.skips) for name, source in sorted(config.data.train.items())
+        }
         self.skips.log()
 
     @property

@@ -19,7 +19,7 @@ from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.streams import map_ahead
 
 FORMAT_VERSION = 1
-_IMAGES_PER_SOURCE = 256
+_IMAGES_PER_SOURCE = 128
 _HASH_LENGTH = 16  # hexadecimal digits
 _READ_AHEAD = 16
 

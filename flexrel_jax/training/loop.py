@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import math
+import signal
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -13,18 +14,22 @@ import numpy as np
 from flexrel_jax.config.schema import Config
 from flexrel_jax.distributed import mesh as meshes
 from flexrel_jax.distributed import processes
+from flexrel_jax.distributed.stopping import TrainingStop
 from flexrel_jax.input_pipeline.batches import training_batches
 from flexrel_jax.input_pipeline.formats.images import load_pixels
 from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import cache_root, write_json
 from flexrel_jax.models.weights import Weights, under
 from flexrel_jax.pretrained.text_embedder import TextEmbedder
 from flexrel_jax.pretrained.text_models import load_text_embedder
 from flexrel_jax.storage.checkpoints import Checkpoints, discard_unfinished
 from flexrel_jax.storage.feature_cache import FeatureCache
+from flexrel_jax.storage.run_lock import RunLock
 from flexrel_jax.storage.saved_models import SavedModel
 from flexrel_jax.storage.workdir import Workdir
 from flexrel_jax.training.data import TrainingData
+from flexrel_jax.training.image_sample import ImageSample
 from flexrel_jax.training.metric_log import MetricLog
 from flexrel_jax.training.optimizer import TrainState
 from flexrel_jax.training.pending_metrics import PendingMetrics
@@ -58,11 +63,16 @@ class Trainer:
     def __init__(self, config: Config, workdir: Workdir) -> None:
         self.config = config
         self.workdir = workdir
+        self.stopped_by: signal.Signals | None = None
+        self._lock = RunLock(workdir.path)
+        self._lock.check_free()
         self.step = workdir.latest_step()  # the number of updates so far
         self.data = TrainingData(config)
         self.tokenizer = self.data.tokenizer(workdir)
+        self._image_sample = ImageSample.of(self.data.sources)
         if self.step:
             check_resumable(workdir, config, self.tokenizer, self.data.describe())
+            self._image_sample.check_against(workdir.image_hashes)
         self.facts = self.data.model_facts(workdir)
         self.mesh = meshes.build_mesh(config.mesh, config.model, jax.devices())
         self.program = TrainProgram(config, self.mesh, self.data.relational)
@@ -80,14 +90,14 @@ class Trainer:
             profile: Whether to write a profiler trace of a few steps for TensorBoard.
 
         Returns:
-            False if SIGTERM ended the run early, after a save.
+            False if SIGTERM or Ctrl-C ended the run early, after a save.
         """
         config = self.config
         # Read before anything is written, so that weights that do not fit leave no run behind.
         loaded = {} if self.step else starting_weights(config, self.tokenizer, self.program.state_shapes.weights)
-        self._prepare_workdir()
-
-        with MetricLog(self.workdir, self.step, enabled=processes.is_lead()) as log:
+        with self._lock, contextlib.ExitStack() as stack:
+            self._prepare_workdir()
+            log = stack.enter_context(MetricLog(self.workdir, self.step, enabled=processes.is_lead()))
             with Checkpoints(self.workdir.checkpoints, config.keep_checkpoints, config.keep_every_steps) as checkpoints:
                 self.state = self._restore(checkpoints) if self.step else self.program.initial_state(loaded)
                 del loaded  # frees the host's copy
@@ -106,7 +116,7 @@ class Trainer:
         pending = PendingMetrics(throughput)
         trace_start = min(self.step + _STEPS_BEFORE_PROFILE, self.config.total_steps - 1) if profile else math.inf
 
-        with processes.stop_requests() as stop_requested, contextlib.ExitStack() as trace:
+        with TrainingStop() as stop, contextlib.ExitStack() as trace:
             while not self.finished:
                 if self.step == trace_start:
                     trace.enter_context(jax.profiler.trace(self.workdir.tensorboard))
@@ -116,17 +126,19 @@ class Trainer:
                 self.step += 1
                 pending.add(self.step, metrics)
 
-                due = self._due(stop_requested(self.step))
+                due = self._due(stop.is_due(self.step))
                 if due.log or due.save or due.evaluate:
                     values = pending.read_newest()  # raises if the step diverged, before it can be saved
                 if due.log:
                     self._log(log, values | throughput.report())
                 if due.save:
+                    self._lock.check_held()
                     checkpoints.save(self.step, self.state._asdict())
                     self._report_skips(aloud=self.finished or due.stop)
                 if self.step == trace_start + _PROFILED_STEPS:
                     trace.close()
-                if due.stop:
+                if due.stop and not self.finished:
+                    self.stopped_by = stop.received or signal.SIGTERM  # it may have come to another process
                     return
                 if due.evaluate and evaluate:
                     with throughput.paused():
@@ -162,9 +174,12 @@ class Trainer:
 
     def _prepare_workdir(self) -> None:
         """Lets one process describe the run, once all of them have read what was there."""
+        if self.workdir.latest_step() != self.step:
+            raise InputError(f"{self.workdir.path}: another `flexrel train` wrote there just now. Run this one again.")
         processes.barrier("workdir read")
         if processes.is_lead():
             self.workdir.write_description(self.config, self.tokenizer, self.data.describe(), self.facts)
+            self._image_sample.write(self.workdir.image_hashes)
             discard_unfinished(self.workdir.checkpoints)
         processes.barrier("workdir written")
 

@@ -1,12 +1,15 @@
 """Writes a run's metrics to `metrics.jsonl` and, through clu, to TensorBoard."""
 
+import contextlib
+import functools
 import json
 from collections.abc import Mapping
 from typing import Self
 
+import tensorflow as tf
 from clu import metric_writers
 
-from flexrel_jax.input_pipeline.support.files import is_remote, write_atomically
+from flexrel_jax.input_pipeline.support.files import append, is_remote, write_atomically, writing
 from flexrel_jax.storage.workdir import Workdir
 
 
@@ -21,20 +24,24 @@ class MetricLog:
             kept = [entry for entry in workdir.read_metrics() if entry["step"] <= resumed_step]
             self._text = "".join(map(_as_line, kept))
             write_atomically(self._path, self._text.encode())
-            self._tensorboard = metric_writers.SummaryWriter(str(workdir.tensorboard))
+            self._writing_events = functools.partial(writing, workdir.tensorboard, tf.errors.OpError)
+            with self._writing_events():
+                self._tensorboard = metric_writers.SummaryWriter(str(workdir.tensorboard))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._enabled:
-            self._tensorboard.close()
+            with contextlib.suppress(tf.errors.OpError):  # a full disk, which whatever failed first has reported
+                self._tensorboard.close()
 
     def write(self, step: int, metrics: Mapping[str, float]) -> None:
         """Records a train step's metrics."""
         if self._enabled:
             self._append(_as_line({"step": step, **metrics}))
-            self._tensorboard.write_scalars(step, metrics)
+            with self._writing_events():
+                self._tensorboard.write_scalars(step, metrics)
 
     def write_scores(self, step: int, results: Mapping[str, Mapping[str, float]]) -> None:
         """Shows an evaluation's scores in TensorBoard. The evaluator writes its own files."""
@@ -43,15 +50,15 @@ class MetricLog:
         scalars: dict[str, float] = {}
         for task, scores in results.items():
             scalars |= {f"{task}/{metric}": value for metric, value in scores.items()}
-        self._tensorboard.write_scalars(step, scalars)
+        with self._writing_events():
+            self._tensorboard.write_scalars(step, scalars)
 
     def _append(self, line: str) -> None:
         if is_remote(self._path):  # an object in a bucket can only be replaced
             self._text += line
             write_atomically(self._path, self._text.encode())
         else:
-            with self._path.open("a") as file:
-                file.write(line)
+            append(self._path, line.encode())
 
 
 def _as_line(entry: Mapping[str, float]) -> str:

@@ -131,7 +131,6 @@ def _folder_name(index: int, settings: Mapping[str, Any]) -> str:
 def _train_in_subprocess(arguments: list[str]) -> _Exit:
     """Runs `flexrel train` to its end. A request to stop is passed on to it, so that it saves."""
     command = [sys.executable, "-m", "flexrel_jax", "train", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
-        with StopSignals(on_first=child.send_signal) as stop:
-            code = child.wait()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child, StopSignals(child.send_signal) as stop:
+        code = child.wait()
     return _Exit(code, stop.received)

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from etils import epath
@@ -92,10 +93,23 @@ def read_upright(path: str) -> Image.Image:
     return decode_image(read_image_file(path), path, apply_exif=True)
 
 
+class Sizes(NamedTuple):
+    """An image's width and height, both ways up."""
+
+    stored: tuple[int, int]
+    upright: tuple[int, int]
+    is_turned: bool  # by its EXIF orientation, which may leave the size as it is
+
+
+def read_sizes(image: str | bytes) -> Sizes:
+    """Reads an image's header, without decoding its pixels."""
+    with _opened(read_image_file(image), image if isinstance(image, str) else "an image in a table") as opened:
+        return Sizes(opened.size, orientation.upright_size(opened), orientation.is_turned(opened))
+
+
 def image_size(path: str, apply_exif: bool) -> tuple[int, int]:
-    """Reads an image's width and height, without decoding it."""
-    with _opened(read_image_file(path), path) as image:
-        return orientation.upright_size(image) if apply_exif else image.size
+    sizes = read_sizes(path)
+    return sizes.upright if apply_exif else sizes.stored
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

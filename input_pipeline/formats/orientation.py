@@ -50,3 +50,8 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
     if not already_turned and read_orientation(image) in _SIDEWAYS:
         return image.height, image.width
     return image.size
+
+
+def is_turned(image: Image.Image) -> bool:
+    """Tells whether a viewer shows an image otherwise than Pillow opens it."""
+    return image.format != "TIFF" and read_orientation(image) in list(_TURNS)

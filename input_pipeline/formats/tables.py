@@ -1,4 +1,4 @@
-"""Streams the rows of a CSV, TSV or JSON Lines file, as people and spreadsheets save them."""
+"""Streams the rows of a CSV, TSV, Parquet or JSON Lines file, as people and spreadsheets save them."""
 
 import csv
 import functools
@@ -17,11 +17,12 @@ from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 Columns = Mapping[str, Sequence[str]]  # for each column wanted, the names it may have, best first
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 MAX_CELL = 10_000_000  # characters
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _DELIMITERS = ",\t;|"
 _LINES_BEFORE_HEADER = 20
+_PARQUET_ROWS = 256  # at a time; a row may hold an image
 _FILE_NAME = re.compile(r'[^"]+\.[a-zA-Z]\w{1,4}')
 _NUMBER_OR_ID = re.compile(r"(?=\D*\d)[\w.+-]+")
 
@@ -67,7 +68,7 @@ def read_table(
     """Streams the wanted columns of a table.
 
     Args:
-        path: A JSON Lines file, told by its suffix, or else a delimited file with a header row.
+        path: A JSON Lines or Parquet file, told by its suffix, or else a delimited file with a header row.
         columns: For each key wanted in a row, the names that its column may have. Case and punctuation are ignored.
         skips: Counts the rows that cannot be used.
         optional: The keys of `columns` that the file may lack.
@@ -75,6 +76,8 @@ def read_table(
     if not path.is_file():
         raise InputError(f"{path}: is not a file.")
     required = {key: names for key, names in columns.items() if key not in optional}
+    if path.suffix.lower() == ".parquet":
+        return _read_parquet(path, columns, required)
     read = _read_json_lines if path.suffix.lower() in _JSON_SUFFIXES else _read_delimited
     return read(path, columns, required, skips)
 
@@ -100,6 +103,30 @@ def _find_columns(names: Iterable[str], columns: Columns) -> dict[str, int]:
 def _listed(columns: Columns) -> str:
     """Names the columns for a message."""
     return " and ".join(f"'{names[0]}'" for names in columns.values())
+
+
+def pick(entry: Mapping[str, Any], columns: Columns) -> dict[str, Any]:
+    """Takes those of the wanted columns that a mapping has."""
+    values = list(entry.values())
+    return {key: values[position] for key, position in _find_columns(entry, columns).items()}
+
+
+def _read_parquet(path: epath.Path, columns: Columns, required: Columns) -> Iterator[TableRow]:
+    import pyarrow.parquet  # slow to import
+
+    try:
+        with path.open("rb") as file:
+            table = pyarrow.parquet.ParquetFile(file)
+            names = table.schema_arrow.names
+            positions = _find_columns(names, columns)
+            if not required.keys() <= positions.keys():
+                raise InputError(f"{path}: lacks the columns {_listed(required)}. It has: {', '.join(names)}.")
+            batches = table.iter_batches(_PARQUET_ROWS, columns=[names[place] for place in set(positions.values())])
+            entries = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
+            for number, entry in enumerate(line_progress(entries, path.name), 1):
+                yield TableRow(f"{path.name}, row {number}", pick(entry, columns))
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{path}: is not a whole Parquet file: {error}") from error
 
 
 def _read_json_lines(path: epath.Path, columns: Columns, required: Columns, skips: SkipReport) -> Iterator[TableRow]:
@@ -133,11 +160,10 @@ def _json_cells(line: str, place: str, columns: Columns, required: Columns) -> d
         entry = None
     if not isinstance(entry, dict):
         raise _UnusableLine("line that is not a JSON object")
-    positions = _find_columns(entry, columns)
-    if not required.keys() <= positions.keys():
+    cells = pick(entry, columns)
+    if not required.keys() <= cells.keys():
         raise _UnusableLine(f"line without {_listed(required)}")
-    values = list(entry.values())
-    return {key: values[position] for key, position in positions.items()}
+    return cells
 
 
 def _read_delimited(path: epath.Path, columns: Columns, required: Columns, skips: SkipReport) -> Iterator[TableRow]:

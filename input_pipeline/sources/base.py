@@ -4,10 +4,11 @@ import abc
 import dataclasses
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from flexrel_jax.input_pipeline.box_formats import BoxFormat, Layout, Unit
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.support.errors import InputError
 
@@ -18,7 +19,7 @@ FINGERPRINT_LENGTH = 16  # hexadecimal digits
 class SourceConfig:
     """Says which dataset to read, and which part of it."""
 
-    kind: str = ""  # a built-in reader's name, or the import path of a user's own
+    kind: str = ""  # a built-in reader's name, or the import path of a user's own; empty goes by the path's layout
     path: str = ""
     split: str = "train"
     images: str = ""  # the image folder, for formats that do not imply one
@@ -27,10 +28,31 @@ class SourceConfig:
     max_images: int = 0  # 0 takes them all
     weight: float = 1.0  # the source's share of a mixture
     options: dict[str, Any] = dataclasses.field(default_factory=dict)  # keyword arguments for a user's own reader
+    box_format: Layout | Literal[""] = ""  # empty is the usual one of the kind, as for the unit
+    box_unit: Unit | Literal[""] = ""
+    check_boxes: bool = True  # whether to refuse boxes that do not fit their images
+    holdout: float = 0.0  # this share of the train split's images becomes the split "val"
+    image_column: str = ""  # for a table whose columns have unusual names
+    text_column: str = ""  # likewise, or the attribute of a CVAT export
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.kind or self.path)
+
+    def stated_format(self, usual: BoxFormat) -> BoxFormat:
+        """The format of the boxes, given the one that this kind of file usually has."""
+        return BoxFormat(self.box_format or usual.layout, self.box_unit or usual.unit)
 
     def __post_init__(self) -> None:
+        if not 0 <= self.holdout < 1:
+            raise ValueError("holdout must be a share of the images, from 0 to below 1")
         if self.max_images < 0 or not self.weight > 0:
             raise ValueError("max_images must be 0 or more, and weight above 0")
+
+
+class ImageName(NamedTuple):
+    image_id: str
+    image: str | bytes  # as in `Record`
 
 
 class Source(abc.ABC):
@@ -62,6 +84,10 @@ class Source(abc.ABC):
     def __iter__(self) -> Iterator[Record]:
         return self.scan(0, len(self))
 
+    def image_names(self) -> Iterator[ImageName] | None:
+        """Names each record's image without opening it, or gives None if only reading the records can."""
+        return None
+
 
 class InMemorySource(Source):
     """Keeps the annotations in memory, and leaves the images in their files."""
@@ -81,6 +107,9 @@ class InMemorySource(Source):
 
     def __getitem__(self, index: int) -> Record:
         return self._records[index]
+
+    def image_names(self) -> Iterator[ImageName]:
+        return (ImageName(record.image_id, record.image) for record in self._records)
 
 
 def _fingerprint(records: Sequence[Record]) -> str:

@@ -1,33 +1,41 @@
-"""COCO instances and captions, GRiT-style regions and anonymous captions."""
+"""Files in COCO's layout: COCO's own folder, LVIS, GRiT-style regions, and the exports of labelling tools."""
 
-import itertools
+import functools
+from collections.abc import Callable
 
 from etils import epath
 
 from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.input_pipeline.sources import vg_files
-from flexrel_jax.input_pipeline.sources.base import InMemorySource, Source, SourceConfig
-from flexrel_jax.input_pipeline.sources.coco_join import FileKind, JoinedFiles
+from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
+from flexrel_jax.input_pipeline.sources.coco_join import JoinedFiles
 from flexrel_jax.input_pipeline.sources.coco_splits import karpathy_images
+from flexrel_jax.input_pipeline.sources.coco_texts import FileKind
+from flexrel_jax.input_pipeline.sources.image_finder import ImageFinder, split_names
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
-from flexrel_jax.input_pipeline.support.files import as_path, existing_folder
+from flexrel_jax.input_pipeline.support.files import as_path, existing_folder, first_existing, resolve_image
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 FILE_KINDS = {
-    "instances": FileKind(Style.LABEL, required=("bbox", "category_id")),
-    "captions": FileKind(Style.CAPTION, required=("caption",)),
-    "regions": FileKind(Style.CAPTION, required=("bbox", "caption")),
-    "anonymous": FileKind(Style.ANONYMOUS, required=("caption",)),
+    "instances": FileKind(has_labels=True, caption_style=None, required=("bbox", "category_id")),
+    "captions": FileKind(has_labels=False, caption_style=Style.CAPTION, required=("caption",)),
+    "regions": FileKind(has_labels=False, caption_style=Style.CAPTION, required=("bbox", "caption")),
+    "anonymous": FileKind(has_labels=False, caption_style=Style.ANONYMOUS, required=("caption",)),
 }
+_ANY_FILE = FileKind(has_labels=True, caption_style=Style.CAPTION, required=())
+ROBOFLOW_FILE = "_annotations.coco.json"
+UNSPLIT_EXPORTS = ("result.json", "annotations/instances_default.json", ROBOFLOW_FILE)  # Label Studio, CVAT, Roboflow
 _YEARS = (2017, 2014)  # in order of preference
 
 _Files = dict[epath.Path, FileKind]
 
 
 def read_coco(config: SourceConfig, skips: SkipReport) -> Source:
-    """Reads whichever of `annotations/{instances,captions,regions,anonymous}_SPLIT.json` the folder has."""
+    """Reads one file, a tool's export, or whichever `annotations/{instances,captions,...}_SPLIT.json` a folder has."""
     if not config.path:
         raise InputError("No COCO folder was given. Name one, as in --config coco_small:data_dir=/data/coco")
+    if as_path(config.path).is_file():
+        return _read_export({as_path(config.path): _ANY_FILE}, config, skips)
     root = existing_folder(config.path, "COCO folder")
     kinds = _chosen_kinds(config.annotations)
     if config.split.startswith("karpathy"):
@@ -36,11 +44,35 @@ def read_coco(config: SourceConfig, skips: SkipReport) -> Source:
     splits = [f"{config.split}{year}" for year in _YEARS] if config.split in ("train", "val") else [config.split]
     for split in splits:
         files = _annotation_files(root, split, kinds)
+        if files and (config.images or (root / split).is_dir()):
+            return _read_files(files, existing_folder(config.images or root / split, "image folder"), config, skips)
         if files:
-            image_folder = existing_folder(config.images or root / split, "image folder")
-            return _read_files(files, image_folder, config, skips)
+            return _read_export(files, config, skips)
+    if export := _find_export(root, config.split):
+        return _read_export({export: _ANY_FILE}, config, skips)
     names = ", ".join(f"{kind}_{splits[0]}.json" for kind in kinds)
-    raise InputError(f"{root / 'annotations'}: holds none of {names}.")
+    raise InputError(f"{root / 'annotations'}: holds none of {names}. For another layout, give the file as the path.")
+
+
+def _find_export(root: epath.Path, split: str) -> epath.Path | None:
+    names = []
+    for name in split_names(split):
+        names += [f"{name}/{ROBOFLOW_FILE}", f"annotations/instances_{name}.json", f"lvis_v1_{name}.json"]
+        names.append(f"annotations/instances_{name.capitalize()}.json")
+    if split == "train":
+        names += UNSPLIT_EXPORTS
+    return first_existing(root / name for name in names)
+
+
+def _read_export(files: _Files, config: SourceConfig, skips: SkipReport) -> Source:
+    """Reads files whose images are somewhere near them."""
+    first = next(iter(files))
+    subset = first.stem.partition("_")[2]  # of "instances_default"
+    bases = [existing_folder(config.images, "image folder")] if config.images else [first.parent, first.parent.parent]
+    subfolders = ("", subset, "images", f"images/{subset}", "train2017", "val2017")
+    joined = _join(files, config, skips)
+    finder = ImageFinder([base / name for base in bases for name in subfolders], list(joined.file_names.values()))
+    return _as_source(_name(files), joined, finder.find, config)
 
 
 def read_grit(config: SourceConfig, skips: SkipReport) -> Source:
@@ -69,16 +101,20 @@ def _annotation_files(root: epath.Path, split: str, kinds: list[str]) -> _Files:
 
 
 def _read_files(files: _Files, image_folder: epath.Path, config: SourceConfig, skips: SkipReport) -> Source:
+    find_image = functools.partial(resolve_image, folder=image_folder)
+    return _as_source(_name(files), _join(files, config, skips), find_image, config)
+
+
+def _name(files: _Files) -> str:
     first, *others = files
-    name = f"{first} and {len(others)} beside it" if others else str(first)
-    return _as_source(name, _join(files, skips), image_folder, config)
+    return f"{first} and {len(others)} beside it" if others else str(first)
 
 
 def _read_karpathy(root: epath.Path, kinds: list[str], config: SourceConfig, skips: SkipReport) -> Source:
     """Reads the split's own captions, with the other annotations of its images from either year's files."""
     images = karpathy_images(root, config.split)
     other_kinds = [kind for kind in kinds if kind != "captions"]
-    joined = _join(_files_of_fullest_year(root, other_kinds), skips)
+    joined = _join(_files_of_fullest_year(root, other_kinds), config, skips)
     image_folder = existing_folder(config.images or root, "image folder")
 
     joined.file_names = {image.image_id: image.name_in(image_folder) for image in images}
@@ -86,7 +122,7 @@ def _read_karpathy(root: epath.Path, kinds: list[str], config: SourceConfig, ski
         for image in images:
             for sentence in image.sentences:
                 joined.add_caption(image.image_id, sentence["raw"])
-    return _as_source(f"{root} ({config.split})", joined, image_folder, config)
+    return _as_source(f"{root} ({config.split})", joined, functools.partial(resolve_image, folder=image_folder), config)
 
 
 def _files_of_fullest_year(root: epath.Path, kinds: list[str]) -> _Files:
@@ -99,17 +135,16 @@ def _files_of_fullest_year(root: epath.Path, kinds: list[str]) -> _Files:
     return max(by_year, key=len)
 
 
-def _join(files: _Files, skips: SkipReport) -> JoinedFiles:
-    joined = JoinedFiles(skips)
+def _join(files: _Files, config: SourceConfig, skips: SkipReport) -> JoinedFiles:
+    joined = JoinedFiles(config, skips)
     for path, kind in files.items():
         joined.add_file(path, kind)
     return joined
 
 
-def _as_source(name: str, joined: JoinedFiles, image_folder: epath.Path, config: SourceConfig) -> Source:
+def _as_source(name: str, joined: JoinedFiles, find_image: Callable[[str], str], config: SourceConfig) -> Source:
     excluded = _vg_test_images(config.exclude_test_of) if config.exclude_test_of else set()
-    records = itertools.islice(joined.records(image_folder, excluded), config.max_images or None)
-    return InMemorySource(name, list(records), joined.class_names)
+    return joined.as_source(name, find_image, excluded)
 
 
 def _vg_test_images(folder: str) -> set[str]:

@@ -80,7 +80,7 @@ def read_coco_phrases(config: SourceConfig, skips: SkipReport) -> Source:
     for record in progress(coco, "Cutting phrases from COCO's captions", "images"):
         with_phrases = _regions(record, classes, kinds).as_record(record.image_id, record.image, skips)
         if with_phrases.texts:
-            records.append(with_phrases)
+            records.append(dataclasses.replace(with_phrases, apply_exif=record.apply_exif))
         else:
             skips.add("image with no usable region", f"image {record.image_id}")
     return InMemorySource(f"phrases of {coco.name}", records, coco.class_names)

@@ -1,4 +1,4 @@
-"""Regions files: one JSON object a line, with boxes in pixels. docs/data.md describes them."""
+"""Regions files: one JSON object a line, with its image's boxes and texts. docs/data.md describes them."""
 
 import array
 import bisect
@@ -8,15 +8,15 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any, Literal
 
-import numpy as np
 import pydantic
 from etils import epath
 
-from flexrel_jax.input_pipeline import boxes as box_ops
-from flexrel_jax.input_pipeline.formats.images import UnreadableImage, image_size
+from flexrel_jax.input_pipeline.box_formats import BoxFormat
+from flexrel_jax.input_pipeline.frame_check import spread
 from flexrel_jax.input_pipeline.ids import id_text
-from flexrel_jax.input_pipeline.records import Record, Style, clean_record
-from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, Source, SourceConfig
+from flexrel_jax.input_pipeline.records import Record, Style
+from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, ImageName, Source, SourceConfig
+from flexrel_jax.input_pipeline.sources.listed_images import ListedImage, ListedRegion, check_sample, to_record
 from flexrel_jax.input_pipeline.support.errors import InputError, first_problem
 from flexrel_jax.input_pipeline.support.files import NEVER_FETCHED, as_path, is_address, resolve_image
 from flexrel_jax.input_pipeline.support.json_text import parse_json
@@ -24,6 +24,7 @@ from flexrel_jax.input_pipeline.support.progress import line_progress, progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 FORMAT_VERSION = 1
+USUAL_FORMAT = BoxFormat("xyxy", "pixels")
 
 
 class Region(pydantic.BaseModel, coerce_numbers_to_str=True):
@@ -83,10 +84,13 @@ class RegionsSource(Source):
         self._skips = skips
         self._files = region_files(path)
         self._image_folder = as_path(config.images) if config.images else None
+        self._box_format = config.stated_format(USUAL_FORMAT)
         self._offsets = array.array("q")  # for each record, the byte at which its line starts
         self._file_ends: list[int] = []  # for each file, the number of records up to its end
 
         digest = hashlib.sha256()
+        if self._box_format != USUAL_FORMAT:
+            digest.update(repr(tuple(self._box_format)).encode())
         styles = set()
         labels = set()
         for line in self._index_files(config.max_images):
@@ -100,6 +104,8 @@ class RegionsSource(Source):
         self.styles = frozenset(Style[name.upper()] for name in styles)
         self.class_names = tuple(sorted(labels - {""}))
         self.fingerprint = digest.hexdigest()[:FINGERPRINT_LENGTH]
+        if config.check_boxes:
+            check_sample(self.name, map(self._listed, spread(range(len(self)))), self._box_format)
 
     def _index_files(self, max_images: int) -> Iterator[Line]:
         """Notes where each record's line is, and yields the line."""
@@ -128,26 +134,19 @@ class RegionsSource(Source):
         return len(self._offsets)
 
     def __getitem__(self, index: int) -> Record:
+        return to_record(self._listed(index), self._box_format, self._skips)
+
+    def image_names(self) -> Iterator[ImageName]:
+        for listed in map(self._listed, range(len(self))):
+            yield ImageName(listed.image_id, listed.image)
+
+    def _listed(self, index: int) -> ListedImage:
         path = self._files[bisect.bisect_right(self._file_ends, index)]
         with path.open("rb") as file:
             file.seek(self._offsets[index])
             line = _parse(file.readline(), f"{path}, changed while in use")
-        return self._to_record(line, path)
-
-    def _to_record(self, line: Line, path: epath.Path) -> Record:
-        image = resolve_image(line.image, self._image_folder or path.parent)
-        image_id = line.image if line.image_id is None else id_text(line.image_id)
-        try:
-            width, height = image_size(image, apply_exif=True)
-        except UnreadableImage:  # counted, with its cause, by whoever loads the pixels
-            return Record.without_regions(image_id, image)
-
-        whole_image = (0, 0, width, height)
-        pixel_boxes = np.array([region.box or whole_image for region in line.regions])
-        look_like_fractions = len(pixel_boxes) > 0 and pixel_boxes.max() <= 1
-        if look_like_fractions and min(width, height) > 1:
-            raise InputError(f"{path}: the boxes of {line.image} are all within 0 to 1. Give them in pixels.")
-        boxes = box_ops.normalise(pixel_boxes, width, height)
-        texts = [region.caption for region in line.regions]
-        styles = [Style[region.style.upper()] for region in line.regions]
-        return clean_record(image_id, image, boxes, texts, styles, self._skips, apply_exif=True)
+        return ListedImage(
+            image_id=line.image if line.image_id is None else id_text(line.image_id),
+            image=resolve_image(line.image, self._image_folder or path.parent),
+            regions=[ListedRegion(region.box, region.caption, Style[region.style.upper()]) for region in line.regions],
+        )

@@ -1,6 +1,7 @@
 """Visual Genome, from its official files."""
 
 import collections
+import contextlib
 import hashlib
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,10 +11,12 @@ from etils import epath
 from jaxtyping import Float
 
 from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.box_formats import BoxFormat
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, image_size
+from flexrel_jax.input_pipeline.frame_check import StatedBoxes, check_frame, spread
 from flexrel_jax.input_pipeline.records import Record, Style, clean_record
 from flexrel_jax.input_pipeline.sources import vg_files
-from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, Source, SourceConfig
+from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, ImageName, Source, SourceConfig
 from flexrel_jax.input_pipeline.sources.coco_splits import coco_test_ids
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
 from flexrel_jax.input_pipeline.support.files import existing_folder
@@ -58,6 +61,17 @@ class VisualGenome(Source):
             raise InputError(f"{self.name}: the dataset is empty: no image has both regions and a .jpg file.{hint}")
         self.styles = frozenset(styles)
         self.fingerprint = self._fingerprint()
+        if config.check_boxes:
+            check_frame(self.name, self._stated_boxes(), BoxFormat("xywh", "pixels"))
+
+    def _stated_boxes(self) -> Iterator[StatedBoxes]:
+        for image_id in spread(self._ids):
+            with contextlib.suppress(UnreadableImage):
+                size = image_size(self._files[image_id], apply_exif=False)
+                yield from (StatedBoxes(regions.xywh, size) for regions in self._regions[image_id])
+
+    def image_names(self) -> Iterator[ImageName]:
+        return (ImageName(str(image_id), self._files[image_id]) for image_id in self._ids)
 
     def _read(
         self, root: epath.Path, annotation: vg_files.Annotation, wanted: set[int] | None, excluded: set[int]

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pydantic
 
+INSPECT = "`flexrel inspect` shows what is read, with the boxes drawn."  # ends a message about a dataset
+
 
 class InputError(Exception):
     """Something the user can fix. The message names the file or setting, and the cause."""

@@ -1,5 +1,6 @@
-"""A count of what was left out of the data, by cause."""
+"""A count of what was left out of the data, and of what was kept with a doubt, by cause."""
 
+import functools
 import logging
 import threading
 from collections import Counter, defaultdict
@@ -36,6 +37,14 @@ class SkipReport:
             if len(self._examples[cause]) < _EXAMPLES_KEPT:
                 self._examples[cause].append(item)
 
+    def warn(self, cause: str, item: str) -> None:
+        """Counts one thing that was kept, although it may be misread. The arguments are as for `add`."""
+        self.warnings.add(cause, item)
+
+    @functools.cached_property
+    def warnings(self) -> "SkipReport":
+        return SkipReport()
+
     def merge(self, other: dict[str, dict[str, Any]]) -> None:
         """Adds what another report's `as_dict` gave."""
         for cause, entry in other.items():
@@ -64,3 +73,5 @@ class SkipReport:
         """Logs one warning for each cause."""
         for cause, entry in self.as_dict().items():
             logger.warning("Skipped %s: %s, such as %s", f"{entry['count']:,}", cause, entry["examples"][0])
+        for cause, entry in self.warnings.as_dict().items():
+            logger.warning("Warning, for %s: %s, such as %s", f"{entry['count']:,}", cause, entry["examples"][0])

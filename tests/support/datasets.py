@@ -5,6 +5,14 @@ import json
 import numpy as np
 from PIL import Image
 
+from flexrel_jax.input_pipeline.sources.base import SourceConfig
+from flexrel_jax.input_pipeline.sources.catalogue import open_checked_source
+from flexrel_jax.input_pipeline.support.skips import SkipReport
+
+
+def read_source(path, skips=None, **fields):
+    return open_checked_source(SourceConfig(path=str(path), **fields), skips or SkipReport())
+
 
 def write_json(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)

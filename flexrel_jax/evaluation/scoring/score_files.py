@@ -17,7 +17,7 @@ from flexrel_jax.evaluation.scoring.box_frames import Placed, Size
 from flexrel_jax.evaluation.scoring.prediction_files import NOTHING, require_known
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.sources import vg_files
-from flexrel_jax.input_pipeline.sources.coco_file import read_coco_captions, read_coco_file
+from flexrel_jax.input_pipeline.sources.coco_file import listed_size, read_coco_captions, read_coco_file
 from flexrel_jax.input_pipeline.sources.questions import read_answers
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.progress import progress
@@ -45,7 +45,7 @@ def _read_dense_truth(path: epath.Path, split: str, skips: SkipReport) -> _Dense
         return _read_visual_genome(path, split, skips)
     if path.name == vg_files.ANNOTATIONS["regions"].file:
         return _read_visual_genome(path.parent, split, skips)
-    return _read_coco_layout(path)
+    return _read_coco_layout(path, skips)
 
 
 def _read_visual_genome(folder: epath.Path, split: str, skips: SkipReport) -> _DenseTruth:
@@ -57,14 +57,20 @@ def _read_visual_genome(folder: epath.Path, split: str, skips: SkipReport) -> _D
     return _DenseTruth({str(image_id): regions for image_id, regions in by_image}, sizes)
 
 
-def _read_coco_layout(path: epath.Path) -> _DenseTruth:
+def _read_coco_layout(path: epath.Path, skips: SkipReport) -> _DenseTruth:
     file = read_coco_file(path, ("bbox", "caption"))
     truth = _DenseTruth(regions={}, sizes={})
-    for image in file.images:
-        truth.regions[str(image["id"])] = []
-        truth.sizes[str(image["id"])] = (image["width"], image["height"])
-    for entry in file.annotations:
-        truth.regions.setdefault(str(entry["image_id"]), []).append((entry["bbox"], entry["caption"] or ""))
+    for index, image in enumerate(file.images):
+        if not (size := listed_size(image)):
+            raise InputError(f"{path}: images[{index}] has no width and height above 0.")
+        truth.regions[image["id"]] = []
+        truth.sizes[image["id"]] = size
+    for index, entry in enumerate(file.annotations):
+        box = entry.get("bbox")
+        if box and entry["image_id"] is not None:
+            truth.regions.setdefault(entry["image_id"], []).append((box, entry.get("caption") or ""))
+        else:
+            skips.add("annotation with no box or no image", f"{path.name}, annotations[{index}]")
     return truth
 
 

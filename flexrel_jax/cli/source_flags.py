@@ -1,0 +1,40 @@
+"""The flags that name a dataset. Each is the field of a config's source that has its name."""
+
+import argparse
+import dataclasses
+from typing import TYPE_CHECKING
+
+from flexrel_jax.cli.arguments import comma_list, fraction, positive_int
+
+if TYPE_CHECKING:
+    from flexrel_jax.input_pipeline.sources.base import SourceConfig
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the dataset").add_argument
+    add("--path", default="", help="its folder or file")
+    add("--kind", default="", help="coco, yolo, table, imagefolder, regions, vg ... (default: by its layout)")
+    add("--split", default="train", help="default: train")
+    add("--images", default="", metavar="DIR", help="the image folder, if the format implies none")
+    add("--annotations", type=comma_list, default=(), metavar="A,B", help="which of its files to read")
+    add("--exclude-test-of", default="", metavar="DIR", help="drop this other dataset's test images")
+    add("--max-images", type=positive_int, default=0, metavar="N")
+    add("--box-format", choices=("xyxy", "xywh", "cxcywh"), default="", help="default: the kind's usual one")
+    add("--box-unit", choices=("pixels", "fractions", "thousandths"), default="", help="likewise")
+    add("--no-check-boxes", dest="check_boxes", action="store_false", help="take boxes that do not fit their images")
+    add("--holdout", type=fraction, default=0.0, metavar="SHARE", help="make this share of the images the split val")
+    add("--image-column", default="", metavar="NAME", help="in a table")
+    add("--text-column", default="", metavar="NAME", help="in a table, or among CVAT's attributes")
+
+
+def source_config(args: argparse.Namespace) -> "SourceConfig":
+    from flexrel_jax.input_pipeline.sources.base import SourceConfig
+
+    if not (args.path or args.kind):
+        args.parser.error("name a dataset with --path")
+    fields = {field.name for field in dataclasses.fields(SourceConfig)}
+    try:
+        return SourceConfig(**{name: value for name, value in vars(args).items() if name in fields})
+    except ValueError as error:
+        args.parser.error(str(error))
+        raise

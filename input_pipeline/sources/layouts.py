@@ -1,0 +1,54 @@
+"""Tells a dataset's kind from its layout, where that is unmistakable."""
+
+from etils import epath
+
+from flexrel_jax.input_pipeline.formats import tables
+from flexrel_jax.input_pipeline.support.errors import InputError
+
+_START_BYTES = 2**16
+# Patterns, any of which marks a folder as being of the kind.
+_MARKS = {
+    "coco": (
+        *("annotations/instances_*.json", "annotations/captions_*.json", "annotations/regions_*.json"),
+        *("result.json", "_annotations.coco.json", "*/_annotations.coco.json", "lvis_v1_*.json"),
+    ),
+    "flickr": ("Sentences",),
+    "imagefolder": tuple(
+        f"{folder}metadata.{suffix}" for folder in ("", "train/", "test/") for suffix in ("jsonl", "csv", "parquet")
+    ),
+    "regions": ("regions*.jsonl",),
+    "tfds": ("flexrel.json", "dataset_info.json"),
+    "vg": ("region_descriptions.json",),
+    "yolo": ("data.yaml", "data.yml", "dataset.yaml", "obj.names", "labels"),
+}
+
+
+def kind_of(path: epath.Path) -> str:
+    """Names the reader for a file or a folder, or raises InputError if there is none or more than one."""
+    if not path.exists():
+        raise InputError(f"{path}: does not exist.")
+    kinds = _kinds_of_folder(path) if path.is_dir() else _kinds_of_file(path)
+    if not kinds:
+        raise InputError(f"{path}: is in no layout that FlexRel knows at sight. State its kind (--kind).")
+    if len(kinds) > 1:
+        raise InputError(f"{path}: could be {' or '.join(kinds)}. State its kind (--kind).")
+    return kinds[0]
+
+
+def _kinds_of_folder(folder: epath.Path) -> list[str]:
+    return [kind for kind, patterns in _MARKS.items() if any(any(folder.glob(pattern)) for pattern in patterns)]
+
+
+def _kinds_of_file(path: epath.Path) -> list[str]:
+    suffix = path.suffix.lower()
+    if suffix in (".jsonl", ".ndjson", ".json") and _starts_as_a_regions_file(path):
+        return ["regions"]
+    if suffix in tables.SUFFIXES:
+        return ["table"]
+    return {".json": ["coco"], ".yaml": ["yolo"], ".yml": ["yolo"]}.get(suffix, [])
+
+
+def _starts_as_a_regions_file(path: epath.Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(_START_BYTES)
+    return b'"regions"' in start.lstrip().partition(b"\n")[0] and b'"image"' in start
