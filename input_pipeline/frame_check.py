@@ -52,7 +52,7 @@ class _Fit(NamedTuple):
     boxes: int
     misfits: int
     gross_misfits: int
-    reach: float  # how far right and down the boxes go, whichever is less far
+    reach: float  # how far the boxes go right, down, or along their image's longer side: the least of the three
 
     @property
     def misfit_share(self) -> float:
@@ -94,12 +94,13 @@ def _measure(images: Sequence[StatedBoxes], box_format: BoxFormat) -> _Fit:
     is_reversed = (far_corners < near_corners).any(axis=1)
     is_speck = (far_corners <= np.maximum(2 * pixel_sizes, _SPECK)).all(axis=1) & (far_corners > 0).any(axis=1)
     overhang = np.maximum(-boxes, boxes - 1).max(axis=1)
+    along_longer_side = np.take_along_axis(far_corners, pixel_sizes.argmin(axis=1, keepdims=True), axis=1)
     return _Fit(
         box_format,
         boxes=len(boxes),
         misfits=int((is_reversed | is_speck | (overhang > _OVERHANG)).sum()),
         gross_misfits=int((is_reversed | is_speck | (overhang > _GROSS_OVERHANG)).sum()),
-        reach=float(np.quantile(far_corners, 0.98, axis=0).min()),
+        reach=float(np.quantile(np.hstack([far_corners, along_longer_side]), 0.98, axis=0).min()),
     )
 
 

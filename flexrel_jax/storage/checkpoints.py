@@ -1,9 +1,12 @@
 """Orbax checkpoints: one folder a step, with the weights apart from the optimizer's state."""
 
 import contextlib
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+import humanize
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
@@ -12,7 +15,7 @@ from flax import traverse_util
 from orbax.checkpoint import checkpoint_managers as policies
 
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import CannotWrite, writing
+from flexrel_jax.input_pipeline.support.files import CannotWrite, is_remote, writing
 from flexrel_jax.models.weights import Weights
 
 WEIGHTS = "weights"
@@ -76,7 +79,22 @@ class Checkpoints:
         """Starts to save a step. It returns once the arrays are off the devices, so the next step may donate them."""
         requests = {name: ocp.args.StandardSave(_nest(item)) for name, item in items.items()}
         with self._saving():
+            self._manager.wait_until_finished()
+            self._check_room([array.nbytes for array in jax.tree.leaves(items)])
             self._manager.save(step, args=ocp.args.Composite(**requests), force=True)
+
+    def _check_room(self, array_sizes: list[int]) -> None:
+        """Finds a full disk first, as Orbax's threads print a traceback for each array that they cannot write."""
+        if is_remote(self._folder):
+            return
+        needed = sum(array_sizes)
+        free = shutil.disk_usage(self._folder).free
+        if free < needed:
+            raise OSError(
+                f"it takes {humanize.naturalsize(needed)}, and the disk has {humanize.naturalsize(free)} left"
+            )
+        with tempfile.TemporaryFile(dir=self._folder) as probe:
+            probe.truncate(max(array_sizes))  # a limit on the size of a file
 
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:

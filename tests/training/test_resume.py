@@ -1,5 +1,6 @@
 import json
 import re
+import signal
 import time
 
 import numpy as np
@@ -42,11 +43,14 @@ def test_a_run_killed_again_and_again_is_the_uninterrupted_run(flexrel, tmp_path
     finish(process, status=-9)
     assert is_saving()
 
-    process = start_and_pass(len(losses(broken)))
-    process.terminate()
-    finish(process, status=143)
-    assert Workdir(broken).latest_step() == len(losses(broken))
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        process = start_and_pass(len(losses(broken)))
+        process.send_signal(stop)
+        finish(process, status=128 + stop)
+        assert Workdir(broken).latest_step() == len(losses(broken))
 
+    with (broken / "metrics.jsonl").open("ab") as file:
+        file.write(b'\0\xff\n{"loss": 1}\n[]\n')
     flexrel(*TRAIN, "--workdir", broken)
     assert [line["step"] for line in read_lines(broken / "metrics.jsonl")] == list(range(1, STEPS + 1))
     assert losses(broken) == losses(clean)
@@ -57,6 +61,7 @@ def test_a_run_killed_again_and_again_is_the_uninterrupted_run(flexrel, tmp_path
     ("change", "shown"),
     [
         ("model.decoder.depth=3", "model.decoder.depth: 2 -> 3"),
+        ("relational.text_model=another", "relational.text_model: hashed_words_stand_in -> another"),
         ("seed=1", "seed: 0 -> 1"),
         ("data.train.scenes.max_images=9", "data.train.scenes.images: 100000 -> 9"),
     ],
