@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,7 +27,7 @@ def is_blank(cell: Any) -> bool:
 
 
 def number(cell: Any, place: str) -> float:
-    text = str(cell).strip()
+    text = unicodedata.normalize("NFKC", str(cell)).strip()
     if _MAYBE_THOUSANDS.fullmatch(text):
         raise InputError(
             f"{place}: the comma of '{text}' may mark thousands or decimals. Write it with none, or a point."
