@@ -50,7 +50,7 @@ class _Dialect(NamedTuple):
     """The options that a kind of model accepts."""
 
     limit_name: str
-    sampling: dict[str, float]
+    sampling: dict[str, Any]
 
 
 _DIALECTS = (

@@ -59,9 +59,7 @@ def _find_export(root: epath.Path, split: str) -> epath.Path | None:
     for name in split_names(split):
         names += [f"{name}/{ROBOFLOW_FILE}", f"annotations/instances_{name}.json", f"lvis_v1_{name}.json"]
         names.append(f"annotations/instances_{name.capitalize()}.json")
-    if split == "train":
-        names += UNSPLIT_EXPORTS
-    return first_existing(root / name for name in names)
+    return first_existing(root / name for name in (*names, *UNSPLIT_EXPORTS))
 
 
 def _read_export(files: _Files, config: SourceConfig, skips: SkipReport) -> Source:

@@ -16,7 +16,6 @@ _MARKS = {
     "imagefolder": tuple(
         f"{folder}metadata.{suffix}" for folder in ("", "train/", "test/") for suffix in ("jsonl", "csv", "parquet")
     ),
-    "regions": ("regions*.jsonl",),
     "tfds": ("flexrel.json", "dataset_info.json"),
     "vg": ("region_descriptions.json",),
     "yolo": ("data.yaml", "data.yml", "dataset.yaml", "obj.names", "labels"),
@@ -36,12 +35,14 @@ def kind_of(path: epath.Path) -> str:
 
 
 def _kinds_of_folder(folder: epath.Path) -> list[str]:
+    if any(folder.glob("regions*.jsonl")):  # `localize` may have written them beside another dataset
+        return ["regions"]
     return [kind for kind, patterns in _MARKS.items() if any(any(folder.glob(pattern)) for pattern in patterns)]
 
 
 def _kinds_of_file(path: epath.Path) -> list[str]:
     suffix = path.suffix.lower()
-    if suffix in (".jsonl", ".ndjson", ".json") and _starts_as_a_regions_file(path):
+    if _starts_as_a_regions_file(path):
         return ["regions"]
     if suffix in tables.SUFFIXES:
         return ["table"]
@@ -51,4 +52,5 @@ def _kinds_of_file(path: epath.Path) -> list[str]:
 def _starts_as_a_regions_file(path: epath.Path) -> bool:
     with path.open("rb") as file:
         start = file.read(_START_BYTES)
-    return b'"regions"' in start.lstrip().partition(b"\n")[0] and b'"image"' in start
+    first_line, _, _ = start.lstrip(b"\xef\xbb\xbf \r\n").partition(b"\n")
+    return first_line.startswith(b"{") and b'"regions"' in first_line and b'"annotations"' not in first_line

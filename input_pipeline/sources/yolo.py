@@ -67,13 +67,14 @@ class _Dataset:
         if config.images:
             return list(list_images(existing_folder(config.images, "image folder")))
         splits = split_names(config.split)
-        stated = next((self._settings[split] for split in splits if self._settings.get(split)), [])
+        stated: Any = next((self._settings[split] for split in splits if self._settings.get(split)), [])
         places = [self._locate(str(place)) for place in (stated if isinstance(stated, list) else [stated])]
         if places and all(places):
             return [image for place in places if place for image in self._images_at(place)]
 
         usual = [name for split in splits for name in (f"images/{split}", f"{split}/images", f"obj_{split}_data")]
-        if config.split == "train":
+        has_splits = first_existing(self.root / name for name in ("images/train", "train", "obj_train_data"))
+        if not has_splits:
             usual += ["images", "."]
         folder = first_existing(self.root / name for name in usual)
         if folder is None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from etils import epath
 
+from flexrel_jax.evaluation.metrics.vqa import vqa_accuracy
 from flexrel_jax.evaluation.scoring.answer_scores import question_scores
 from flexrel_jax.input_pipeline.sources.questions import Question, read_answers
 
@@ -27,3 +28,8 @@ def test_accuracy_matches_the_official_evaluation(flexrel, shared, golden, name)
 @pytest.mark.parametrize(("stemmed", "answer", "score"), [(True, "ski", 1), (False, "ski", 0), (False, "skiing", 1)])
 def test_predictions_are_stemmed_when_the_answers_are(stemmed, answer, score):
     assert question_scores([Question("1", "1", "", (answer,) * 10, stemmed)], {"1": "skiing"}, False) == [score]
+
+
+@pytest.mark.quick
+def test_numbers_are_normalised_before_they_are_stemmed():
+    assert vqa_accuracy("one", ["1"] * 9 + ["2"], by_stems=True) == 1

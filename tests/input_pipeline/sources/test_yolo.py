@@ -10,12 +10,12 @@ pytestmark = pytest.mark.quick
 
 def test_polygons_give_their_bounds_and_all_that_is_left_out_is_counted(tmp_path):
     for name in "ab":
-        noise_image(tmp_path / f"images/{name}.jpg")
+        noise_image(tmp_path / f"images/train/{name}.jpg")
     (tmp_path / "classes.txt").write_text("cat\ndog\n")
-    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels/train").mkdir(parents=True)
     lines = ["1 0.1 0.2 0.5 0.2 0.3 0.6", "0 0.3 0.4 0.4 0.4 0.93", "7 0.5 0.5 0.1 0.1", "0 0.5"]
-    (tmp_path / "labels/a.txt").write_text("\r\n".join(lines))
-    (tmp_path / "labels/gone.txt").write_text(lines[0])
+    (tmp_path / "labels/train/a.txt").write_text("\r\n".join(lines))
+    (tmp_path / "labels/train/gone.txt").write_text(lines[0])
     skips = SkipReport()
     (record,) = read_source(tmp_path, skips)
     assert record.texts == ("dog", "cat")
