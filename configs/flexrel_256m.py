@@ -1,9 +1,9 @@
-"""The shipped model: LoRA on SmolVLM-256M, trained on two CPU cores.
+"""LoRA on SmolVLM-256M, sized for two CPU cores.
 
---config flexrel_256m:data_dir=DIR,objects=FILE[,init_from=MODEL][,on=SET]
+--config flexrel_256m:data_dir=DIR[,objects=FILE][,init_from=MODEL][,on=SET]
 
 data_dir   holds the folders flickr, coco, coco_yolo, objects and refcocog, which docs/backbone.md describes
-objects    objects/train.jsonl with captions, as `python -m flexrel_jax.curation.grow_labels` writes it
+objects    in place of objects/train.jsonl, the captions that `python -m flexrel_jax.curation.grow_labels` makes of it
 init_from  another SmolVLM, or a FlexRel model that was built on one
 on         what to evaluate on: coco (the default), objects, refcocog or flickr
 """
@@ -32,7 +32,7 @@ EVALUATIONS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
 
 
 def get_config(options: str = "") -> ConfigDict:
-    given = parse_options(options, data_dir=".", objects="objects.jsonl", init_from=BACKBONE, on="coco")
+    given = parse_options(options, data_dir=".", objects="", init_from=BACKBONE, on="coco")
     if given.on not in EVALUATIONS:
         raise InputError(f"on={given.on}: choose from {', '.join(EVALUATIONS)}.")
     config = base_config()
@@ -53,7 +53,7 @@ def get_config(options: str = "") -> ConfigDict:
         "flickr_mosaics": mosaics("flickr", f"{given.data_dir}/flickr", 450, weight=4.0),
         "coco": photographs("coco_phrases", f"{given.data_dir}/coco", 450, weight=2.7),
         "coco_yolo": mosaics("yolo", f"{given.data_dir}/coco_yolo", 220, weight=1.4),
-        "objects": mosaics("regions", given.objects, 140, weight=1.3),
+        "objects": mosaics("regions", given.objects or f"{given.data_dir}/objects/train.jsonl", 140, weight=1.3),
     }
     config.data.update(max_regions=17, max_region_tokens=32, token_budget=128)
     config.data.style_weights.update(label=1.5, anonymous=0.3)
