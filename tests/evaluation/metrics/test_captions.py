@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
+from flexrel_jax.evaluation.metrics import captions
 from flexrel_jax.evaluation.metrics.captions import caption_metrics
 from flexrel_jax.evaluation.metrics.meteor import Pair, sentence_meteor
 from flexrel_jax.evaluation.metrics.ptb_tokenizer import ptb_tokenize
@@ -27,3 +28,13 @@ def test_without_java_the_message_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda name: None)
     with pytest.raises(InputError, match="needs Java"):
         ptb_tokenize(["dog"])
+
+
+@pytest.mark.parametrize(("images", "warns"), [(1, True), (40, False)])
+def test_cider_of_a_few_images_comes_with_a_warning(monkeypatch, images, warns):
+    logged = []
+    monkeypatch.setattr(captions.logger, "warning", lambda message, count: logged.append(message))
+    texts = [f"a dog called number{image}" for image in range(images)]
+    scores, _ = caption_metrics(texts, [[text] for text in texts], range(images))
+    assert (scores["cider"].value == 0) == warns
+    assert any("CIDEr needs many images" in message for message in logged) == warns
