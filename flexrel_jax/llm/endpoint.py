@@ -142,11 +142,14 @@ class Endpoint:
         safe = text.replace(self._key, "***") if self._key else text
         return " ".join(safe.split())[:_QUOTED_CHARACTERS]
 
+    async def _post(self, request: dict[str, Any]) -> bytes:
+        response = await self._client.chat.completions.with_raw_response.create(**request)
+        return response.content
+
     def _send_in(self, dialect: _Dialect, messages: Messages, max_tokens: int) -> Reply:
         request: dict[str, Any] = {"model": self._config.model, "messages": messages, dialect.limit_name: max_tokens}
-        sending = self._client.chat.completions.with_raw_response.create(**request, **dialect.sampling)
         try:
-            response = asyncio.run_coroutine_threadsafe(sending, _event_loop()).result()
+            response = asyncio.run_coroutine_threadsafe(self._post(request | dialect.sampling), _event_loop()).result()
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
             raise InputError(f"The endpoint refused the key ({error.status_code}). Set {KEY_VARIABLE}.") from None
         except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
@@ -156,7 +159,7 @@ class Endpoint:
         except (openai.OpenAIError, ValueError) as error:
             raise FailedRequest(self.quoted(str(error))) from None
         try:
-            choice = _Completion.model_validate_json(response.content).choices[0]
+            choice = _Completion.model_validate_json(response).choices[0]
         except pydantic.ValidationError:
             raise FailedRequest("the response is not a chat completion") from None
         cut_short = choice.finish_reason in ("length", "max_tokens", "content_filter")
