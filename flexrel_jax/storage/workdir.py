@@ -16,8 +16,8 @@ from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import (
     PathLike,
     as_path,
+    in_layout,
     read_bytes,
-    read_json_as,
     read_versioned_json,
     write_atomically,
     write_json,
@@ -93,7 +93,7 @@ class Workdir:
     def read_description(self) -> dict[str, Any]:
         if self.description.exists():
             description = read_versioned_json(self.description, NEWEST_FORMAT_VERSION)
-            read_json_as(self.description, _Description, "the layout of a run's description")
+            in_layout(description, self.description, _Description, "the layout of a run's description")
             return description
         if self.path.exists():
             raise InputError(f"{self.path}: has no {RUN_FILE}, so it is not a FlexRel run.")

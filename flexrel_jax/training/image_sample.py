@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, read_image_file
 from flexrel_jax.input_pipeline.sources.base import Source
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import read_json_as, read_versioned_json, write_json
+from flexrel_jax.input_pipeline.support.files import in_layout, read_versioned_json, write_json
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.streams import map_ahead
 
@@ -47,8 +47,8 @@ class ImageSample(NamedTuple):
         """Refuses images that differ from those of a stored sample. A run of release 0.1.0 stored none."""
         if not path.exists():
             return
-        read_versioned_json(path, FORMAT_VERSION)
-        stored = read_json_as(path, _Stored, "the layout of a run's image hashes")["sources"]
+        content = read_versioned_json(path, FORMAT_VERSION)
+        stored = in_layout(content, path, _Stored, "the layout of a run's image hashes")["sources"]
         for name, now in self.hashes.items():
             before = stored.get(name, {})
             compared = sorted(before.keys() & now.keys())

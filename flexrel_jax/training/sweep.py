@@ -18,7 +18,7 @@ from flexrel_jax.config.schema import Config
 from flexrel_jax.config.validation import as_stored, parse_config
 from flexrel_jax.distributed.stopping import StopSignals
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import read_json, read_json_as, write_json
+from flexrel_jax.input_pipeline.support.files import in_layout, read_json, write_json
 from flexrel_jax.storage.workdir import Workdir
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class SweepRun:
         """One of "not started", "unfinished", "failed" and "finished". The last two hold only for the same config."""
         path = self.workdir.path / _OUTCOME_FILE
         if path.exists():
-            outcome = read_json_as(path, _Outcome, "the layout of a sweep's outcome")
+            outcome = in_layout(read_json(path), path, _Outcome, "the layout of a sweep's outcome")
             # Parsing gives the stored config the fields that were added after it was written.
             config_then = parse_config(outcome["config"], str(path))
             if as_stored(config_then) == as_stored(self.config):

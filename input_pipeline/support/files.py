@@ -90,7 +90,11 @@ def read_json_as(path: epath.Path, schema: type[T], layout: str, object_hook: Ob
         layout: Names the schema in a message, as in "COCO's layout".
         object_hook: As for `json.loads`.
     """
-    content = parse_json(read_bytes(path), str(path), object_hook)
+    return in_layout(parse_json(read_bytes(path), str(path), object_hook), path, schema, layout)
+
+
+def in_layout(content: Any, path: epath.Path, schema: type[T], layout: str) -> T:
+    """Checks what has been read from a file against a type. The other arguments are as for `read_json_as`."""
     try:
         return pydantic.TypeAdapter(schema).validate_python(content)
     except pydantic.ValidationError as error:

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 import flexrel_jax
+from flexrel_jax.config.loading import ConfigFile
 from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
 from flexrel_jax.input_pipeline.support.files import as_path
 from flexrel_jax.storage.lease import Lease
@@ -14,6 +15,7 @@ from flexrel_jax.storage.run_lock import RunLock
 from flexrel_jax.storage.workdir import Workdir
 from tests.support.commands import NO_EVAL, TINY, start_flexrel
 from tests.support.datasets import noise_image, write_coco
+from tests.support.models import random_model
 
 
 def test_a_second_run_in_a_live_workdir_is_refused_and_writes_nothing(flexrel, tmp_path):
@@ -62,6 +64,16 @@ def test_another_tokenizer_or_a_missing_key_is_named(trained_run, tmp_path):
     (run / "run.json").write_text(json.dumps(description))
     with pytest.raises(flexrel_jax.InputError, match=r"run\.json.*labels: Field required"):
         flexrel_jax.load(run)
+
+
+@pytest.mark.quick
+def test_a_run_opens_although_its_data_has_a_path_that_is_not_utf8(tmp_path):
+    folder = b"/data/caf\xe9".decode(errors="surrogateescape")
+    config = ConfigFile("quickstart").load({"data.eval.path": folder})
+    _, saved = random_model()
+    workdir = Workdir(tmp_path)
+    workdir.write_description(config, saved.tokenizer, {}, saved.facts)
+    assert workdir.read_config().data.eval.path == folder
 
 
 def test_a_full_disk_takes_a_few_lines_and_leaves_no_partial_checkpoint(tmp_path):
