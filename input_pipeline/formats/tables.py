@@ -121,10 +121,11 @@ def _read_parquet(path: epath.Path, columns: Columns, required: Columns) -> Iter
             positions = _find_columns(names, columns)
             if not required.keys() <= positions.keys():
                 raise InputError(f"{path}: lacks the columns {_listed(required)}. It has: {', '.join(names)}.")
-            batches = table.iter_batches(_PARQUET_ROWS, columns=[names[place] for place in set(positions.values())])
+            name_of = {key: names[position] for key, position in positions.items()}
+            batches = table.iter_batches(_PARQUET_ROWS, columns=sorted(set(name_of.values())))
             entries = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
             for number, entry in enumerate(line_progress(entries, path.name), 1):
-                yield TableRow(f"{path.name}, row {number}", pick(entry, columns))
+                yield TableRow(f"{path.name}, row {number}", {key: entry[name] for key, name in name_of.items()})
     except pyarrow.ArrowException as error:
         raise InputError(f"{path}: is not a whole Parquet file: {error}") from error
 
