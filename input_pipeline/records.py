@@ -68,7 +68,7 @@ class Record:
         object.__setattr__(self, "apply_exif", bool(apply_exif))
 
     @classmethod
-    def without_regions(cls, image_id: str, image: str, apply_exif: bool = False) -> "Record":
+    def without_regions(cls, image_id: str, image: str | bytes, apply_exif: bool = False) -> "Record":
         return cls(image_id, image, apply_exif=apply_exif)
 
     def of_style(self, style: Style) -> "Record":

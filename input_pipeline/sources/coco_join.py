@@ -170,7 +170,7 @@ class _WithListedSizes(InMemorySource):
             record = self._settled[index]
             upright = boxes_are_upright(record.image, size, f"image {record.image_id}", self._skips)
             if upright is None:
-                self._settled[index] = Record(record.image_id, record.image)
+                self._settled[index] = Record.without_regions(record.image_id, record.image)
             elif upright:
                 self._settled[index] = dataclasses.replace(record, apply_exif=True)
             self._unchecked_sizes[index] = None

@@ -3,6 +3,9 @@
 from etils import epath
 
 from flexrel_jax.input_pipeline.formats import tables
+from flexrel_jax.input_pipeline.sources.box_tables import METADATA_FILES
+from flexrel_jax.input_pipeline.sources.coco import ROBOFLOW_FILE, UNSPLIT_EXPORTS
+from flexrel_jax.input_pipeline.sources.yolo import SETTINGS_FILES
 from flexrel_jax.input_pipeline.support.errors import InputError
 
 _START_BYTES = 2**16
@@ -10,15 +13,13 @@ _START_BYTES = 2**16
 _MARKS = {
     "coco": (
         *("annotations/instances_*.json", "annotations/captions_*.json", "annotations/regions_*.json"),
-        *("result.json", "_annotations.coco.json", "*/_annotations.coco.json", "lvis_v1_*.json"),
+        *(*UNSPLIT_EXPORTS, f"*/{ROBOFLOW_FILE}", "lvis_v1_*.json"),
     ),
     "flickr": ("Sentences",),
-    "imagefolder": tuple(
-        f"{folder}metadata.{suffix}" for folder in ("", "train/", "test/") for suffix in ("jsonl", "csv", "parquet")
-    ),
+    "imagefolder": tuple(folder + name for folder in ("", "train/", "test/") for name in METADATA_FILES),
     "tfds": ("flexrel.json", "dataset_info.json"),
     "vg": ("region_descriptions.json",),
-    "yolo": ("data.yaml", "data.yml", "dataset.yaml", "obj.names", "labels"),
+    "yolo": (*SETTINGS_FILES, "obj.names", "labels"),
 }
 
 

@@ -43,7 +43,7 @@ class ListedImage(NamedTuple):
         return f"image {self.image_id}"
 
 
-def check_sample(name: str, sample: Iterable[ListedImage], box_format: BoxFormat) -> None:
+def check_boxes(name: str, sample: Iterable[ListedImage], box_format: BoxFormat) -> None:
     """Runs the frame check on those of some images that have boxes and can be read."""
     stated = []
     for listed in sample:
@@ -58,10 +58,10 @@ def to_record(listed: ListedImage, box_format: BoxFormat, skips: SkipReport, che
     try:
         size = listed.size or read_sizes(listed.image).upright
     except UnreadableImage:  # counted, with its cause, by whoever loads the pixels
-        return Record(listed.image_id, listed.image)
+        return Record.without_regions(listed.image_id, listed.image)
     upright = boxes_are_upright(listed.image, size, listed.name, skips) if listed.size and check_size else True
     if upright is None:
-        return Record(listed.image_id, listed.image)
+        return Record.without_regions(listed.image_id, listed.image)
 
     numbers = listed.numbers
     stated_boxes = box_format.to_boxes(numbers, size)
@@ -97,7 +97,7 @@ class ListedSource(Source):
         self._skips = skips
         if config.check_boxes:
             sample = spread(self._images)
-            check_sample(name, sample, box_format)
+            check_boxes(name, sample, box_format)
             check_listed_sizes(name, [(one.image, one.size, one.name) for one in sample if one.size], skips)
 
         regions = [region for listed in images for region in listed.regions]

@@ -16,7 +16,7 @@ from flexrel_jax.input_pipeline.frame_check import spread
 from flexrel_jax.input_pipeline.ids import id_text
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, ImageName, Source, SourceConfig
-from flexrel_jax.input_pipeline.sources.listed_images import ListedImage, ListedRegion, check_sample, to_record
+from flexrel_jax.input_pipeline.sources.listed_images import ListedImage, ListedRegion, check_boxes, to_record
 from flexrel_jax.input_pipeline.support.errors import InputError, first_problem
 from flexrel_jax.input_pipeline.support.files import NEVER_FETCHED, as_path, is_address, resolve_image
 from flexrel_jax.input_pipeline.support.json_text import parse_json
@@ -105,7 +105,7 @@ class RegionsSource(Source):
         self.class_names = tuple(sorted(labels - {""}))
         self.fingerprint = digest.hexdigest()[:FINGERPRINT_LENGTH]
         if config.check_boxes:
-            check_sample(self.name, map(self._listed, spread(range(len(self)))), self._box_format)
+            check_boxes(self.name, map(self._listed, spread(range(len(self)))), self._box_format)
 
     def _index_files(self, max_images: int) -> Iterator[Line]:
         """Notes where each record's line is, and yields the line."""
