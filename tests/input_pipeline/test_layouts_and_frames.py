@@ -53,7 +53,7 @@ def test_each_wrong_format_is_refused_with_the_right_one_named(images):
         if written == read_as:
             check_frame("data", sample, read_as)
             continue
-        if written.layout != read_as.layout and (written.unit, read_as.unit) == ("pixels", "thousandths"):
+        if (written, read_as) == (CORNERS, BoxFormat("xywh", "thousandths")):
             continue  # on images of about 500 pixels these two mistakes cancel, and docs/data.md says so
         with pytest.raises(WrongFrame, match=re.escape(f"box_format={written.layout},box_unit={written.unit}")):
             check_frame("data", sample, read_as)
