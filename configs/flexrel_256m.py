@@ -61,7 +61,7 @@ def get_config(options: str = "") -> ConfigDict:
 
     config.update(init_from=given.init_from, model=model_settings(given.init_from))
     config.model.lora_rank = config.model.lora_rank or 8
-    config.compute.remat = "none"
+    config.compute.remat = "matmuls"
 
     config.optimizer.frozen = ("(encoder|projection|tokens|norm|caption_head)/.*", "decoder/.*/(kernel|scale)")
     config.optimizer.update(learning_rate=8e-4, warmup_steps=20)

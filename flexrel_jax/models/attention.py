@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from flexrel_jax.models.axes import constrain
 from flexrel_jax.models.config import ComputeConfig, TowerSize
 from flexrel_jax.models.layers import dense
+from flexrel_jax.models.products import product
 from flexrel_jax.models.rotary import Rotation
 
 # Groups are sequences that cannot see each other, but share their batch entry's prefix.
@@ -89,7 +90,7 @@ def attend(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory
     for part, part_logits in zip(parts, logits, strict=True):
         weights = jnp.exp(part_logits - peak)
         total += weights.sum(-1, keepdims=True)
-        mixed += jnp.einsum(f"bghqk,{part.axes}kd->bghqd", weights.astype(queries.dtype), part.key_values.values)
+        mixed += product(f"bghqk,{part.axes}kd->bghqd", weights.astype(queries.dtype), part.key_values.values)
     return (mixed / total).astype(queries.dtype).reshape(shape)
 
 
@@ -99,7 +100,7 @@ def _repeat_rows(mask: Mask | None, rows: int) -> Mask | None:
 
 def _logits(queries: Heads, part: _Part) -> Float[Array, "batch groups heads queries keys"]:
     keys = part.key_values.keys
-    logits = jnp.einsum(f"bghqd,{part.axes}kd->bghqk", queries, keys, preferred_element_type=jnp.float32)
+    logits = product(f"bghqd,{part.axes}kd->bghqk", queries, keys, result_type=jnp.float32)
     return logits if part.mask is None else jnp.where(part.mask[:, :, None], logits, _HIDDEN)
 
 
@@ -111,12 +112,15 @@ def attend_fused(queries: Heads, current: KeyValues, mask: Mask | None, memory: 
     keys = current.keys[:, 0]
     values = current.values[:, 0]
     if mask is not None:
-        mask = jnp.broadcast_to(mask, (len(queries), 1, queries.shape[-2], keys.shape[-2]))
+        mask = jnp.broadcast_to(mask, (len(mask), 1, queries.shape[-2], keys.shape[-2]))
     if memory.prefix is not None:
         keys = jnp.concatenate([keys, memory.prefix.keys], axis=-2)
         values = jnp.concatenate([values, memory.prefix.values], axis=-2)
         if mask is not None:
             mask = jnp.pad(mask, ((0, 0), (0, 0), (0, 0), (0, memory.prefix.keys.shape[-2])), constant_values=True)
+    if mask is not None:
+        # Each GPU gives cuDNN its own part of the batch. A mask made of constants would arrive whole.
+        mask = constrain(mask, "batch")
     mixed = jax.nn.dot_product_attention(
         queries[:, 0].swapaxes(1, 2),
         keys.swapaxes(1, 2),

@@ -21,6 +21,7 @@ from flexrel_jax.models.config import ComputeConfig, ModelConfig
 from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.layers import dense, embedding, rms_norm
 from flexrel_jax.models.prefixes import Context, Features, Scene
+from flexrel_jax.models.products import product
 from flexrel_jax.models.rotary import Rotation
 from flexrel_jax.models.transformer import BlockStyle, Tokens, Transformer
 from flexrel_jax.models.vit import cut_patches
@@ -93,7 +94,7 @@ class BackboneFlexRel(FlexRel):
         backbone = self.config.backbone
         cells = cell_boxes(boxes, backbone.region_grid * backbone.pixel_shuffle)
         weights = overlap_weights(cells, self.config.grid).astype(features.dtype)
-        averages = jnp.einsum("bsyxp,bpf->bsyxf", weights, features)
+        averages = product("bsyxp,bpf->bsyxf", weights, features)
         tokens = self._connect(averages.reshape(-1, *averages.shape[2:]))
         return tokens.reshape(*boxes.shape[:2], *tokens.shape[1:])
 

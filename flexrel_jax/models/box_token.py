@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.input_pipeline.rows import Regions
 from flexrel_jax.models.layers import dense, embedding
+from flexrel_jax.models.products import product
 
 
 def overlap_weights(boxes: Float[Array, "*boxes 4"], grid: int) -> Float[Array, "*boxes patches"]:
@@ -46,5 +47,5 @@ class BoxToken(nn.Module):
         if self.pooled:
             weights = overlap_weights(regions.boxes, math.isqrt(features.shape[1])).astype(self.dtype)
             pooled = dense("pooled", self.width, ("features",), ("width",), self.dtype, scale=self.scale**2)
-            token += pooled(weights @ features)
+            token += pooled(product("bsp,bpf->bsf", weights, features))
         return token

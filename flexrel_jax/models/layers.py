@@ -9,17 +9,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from flexrel_jax.models.axes import Axes, constrain, named
+from flexrel_jax.models.products import times_kernel
 
 
-def _matrix_product(x: Array, kernel: Array, axes: tuple[tuple[Sequence[int], ...], ...], **options: Any) -> Array:
+def _matrix_product(x: Array, kernel: Array, axes: tuple[tuple[Sequence[int], ...], ...], **unused: Any) -> Array:
     """Does a dense layer's `dot_general` as a product of two matrices.
 
     With more axes, XLA's CPU backend copies activations into transposed layouts for the gradient.
     """
     summed = len(axes[0][0])
     size = math.prod(kernel.shape[:summed])
-    product = jnp.matmul(x.reshape(-1, size), kernel.reshape(size, -1), **options)
-    return product.reshape(*x.shape[:-summed], *kernel.shape[summed:])
+    flat = times_kernel(x.reshape(-1, size), kernel.reshape(size, -1))
+    return flat.reshape(*x.shape[:-summed], *kernel.shape[summed:])
 
 
 def dense(

@@ -9,6 +9,7 @@ import flax.linen as nn
 from flax.linen.module import InterceptorContext
 
 from flexrel_jax.models.axes import named
+from flexrel_jax.models.products import product
 
 
 def low_rank_updates(rank: int) -> contextlib.AbstractContextManager[Any]:
@@ -30,6 +31,7 @@ def low_rank_updates(rank: int) -> contextlib.AbstractContextManager[Any]:
         outputs = output.size // len(x)
         down = layer.scope.param("lora_a", named(nn.initializers.normal(inputs**-0.5), None, None), (inputs, rank))
         up = layer.scope.param("lora_b", named(nn.initializers.zeros, None, None), (rank, outputs))
-        return output + (x @ down.astype(x.dtype) @ up.astype(x.dtype)).reshape(output.shape)
+        narrow = product("ti,ir->tr", x, down.astype(x.dtype))
+        return output + product("tr,ro->to", narrow, up.astype(x.dtype)).reshape(output.shape)
 
     return nn.intercept_methods(add_update) if rank else contextlib.nullcontext()
