@@ -1,5 +1,6 @@
 """Which record fills which position of a run. Nothing here has state, so resuming needs only the step number."""
 
+import bisect
 import dataclasses
 import functools
 import hashlib
@@ -66,8 +67,12 @@ def permute_in_blocks(index: int, size: int, key: int, block: int) -> int:
     window_start = index - index % window
     window_size = min(window, size - window_start)
     shuffled = window_start + permute(index - window_start, window_size, _key(key, window_start))
+    return _move_blocks(shuffled, size, key, block)
 
-    block_number, offset = divmod(shuffled, block)
+
+def _move_blocks(index: int, size: int, key: int, block: int) -> int:
+    """Shuffles whole blocks of neighbours, and leaves each in order."""
+    block_number, offset = divmod(index, block)
     whole_blocks = size // block
     if block_number < whole_blocks:
         block_number = permute(block_number, whole_blocks, key)
@@ -82,11 +87,11 @@ class Location(NamedTuple):
     record: int
 
 
-class _Turn(NamedTuple):
-    """One position in a period of the mixture."""
+class Lanes(NamedTuple):
+    """A division of every batch into `count` runs of `width` neighbouring rows."""
 
-    source: int
-    number: int  # how many turns this source has had before, in this period
+    count: int
+    width: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,38 +103,70 @@ class DataOrder:
         weights: Each source's share of the positions. They need not add up to 1.
         seed: Chooses the order of every epoch.
         shuffle_block: The `block` of `permute_in_blocks`, or 0 to shuffle freely.
+        lanes: If given, each lane reads one block at a time, which no other lane reads. A host then needs only the
+            shards of its own lanes, where it would otherwise need a few records of every host's.
     """
 
     sizes: Sequence[int]
     weights: Sequence[float]
     seed: int
     shuffle_block: int = 0
+    lanes: Lanes | None = None
 
     def locate(self, position: int) -> Location:
         """Finds the record that fills a position, which is `step * batch_size + row`."""
-        period, offset = divmod(position, len(self._schedule))
-        turn = self._schedule[offset]
-        size = self.sizes[turn.source]
-        records_before = period * self._turns_per_period[turn.source] + turn.number
-        epoch, index = divmod(records_before, size)
-        key = _key(self.seed, turn.source, epoch)
+        if self.lanes:
+            return self._locate_in_lane(position, self.lanes)
+        source = self._source_at(position)
+        size = self.sizes[source]
+        epoch, index = divmod(self._turns_before(source, position), size)
+        key = _key(self.seed, source, epoch)
         if self.shuffle_block:
-            return Location(turn.source, permute_in_blocks(index, size, key, self.shuffle_block))
-        return Location(turn.source, permute(index, size, key))
+            return Location(source, permute_in_blocks(index, size, key, self.shuffle_block))
+        return Location(source, permute(index, size, key))
+
+    def epochs(self, positions: int) -> list[float]:
+        """Says how many passes over each source a run of so many positions makes."""
+        return [self._turns_before(source, positions) / size for source, size in enumerate(self.sizes)]
+
+    def _locate_in_lane(self, position: int, lanes: Lanes) -> Location:
+        step, row = divmod(position, lanes.count * lanes.width)
+        lane = row // lanes.width
+        # Each lane goes through the mixture from its own first row on, so that every batch still has the mix.
+        place_in_mixture = step * lanes.width + row
+        source = self._source_at(place_in_mixture)
+        taken = self._turns_before(source, place_in_mixture) - self._turns_before(source, lane * lanes.width)
+
+        block = self.shuffle_block
+        blocks_taken, offset = divmod(taken, block)
+        block_start = (blocks_taken * lanes.count + lane) * block
+        shuffled = block_start + permute(offset, block, _key(self.seed, source, "block", block_start))
+        epoch, index = divmod(shuffled, self.sizes[source])
+        return Location(source, _move_blocks(index, self.sizes[source], _key(self.seed, source, epoch), block))
+
+    def _source_at(self, position: int) -> int:
+        return self._schedule[position % len(self._schedule)]
+
+    def _turns_before(self, source: int, position: int) -> int:
+        """Counts the earlier positions that the mixture gives to a source."""
+        periods, offset = divmod(position, len(self._schedule))
+        turns = self._turns_in_a_period[source]
+        return periods * len(turns) + bisect.bisect_left(turns, offset)
 
     @functools.cached_property
-    def _turns_per_period(self) -> list[int]:
+    def _turns_in_a_period(self) -> list[list[int]]:
+        """For each source, the positions that it takes in one period."""
+        turns: list[list[int]] = [[] for _ in self.sizes]
+        for position, source in enumerate(self._schedule):
+            turns[source].append(position)
+        return turns
+
+    @functools.cached_property
+    def _schedule(self) -> list[int]:
+        """The sources of one period of the mixture. Each is evenly spread, so that every batch has the mix."""
         total = sum(self.weights)
-        return [max(1, round(_MIXTURE_PERIOD * weight / total)) for weight in self.weights]
-
-    @functools.cached_property
-    def _schedule(self) -> list[_Turn]:
-        """One period of the mixture. Each source's turns are evenly spread, so that every batch has the mix."""
         turns = []
-        for source, count in enumerate(self._turns_per_period):
-            turns += [_Turn(source, number) for number in range(count)]
-
-        def share_of_period_passed(turn: _Turn) -> float:
-            return (turn.number + 0.5) / self._turns_per_period[turn.source]
-
-        return sorted(turns, key=share_of_period_passed)
+        for source, weight in enumerate(self.weights):
+            count = max(1, round(_MIXTURE_PERIOD * weight / total))
+            turns += [((number + 0.5) / count, source) for number in range(count)]
+        return [source for _, source in sorted(turns)]

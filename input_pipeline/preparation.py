@@ -1,23 +1,44 @@
-"""Writes any source as TFDS shards in ArrayRecord form. A second run carries on after the last whole shard."""
+"""Writes any source as TFDS shards in ArrayRecord form. Hosts may share the work, and a second run carries on."""
 
+import dataclasses
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import tensorflow_datasets as tfds
 from etils import epath
 
 from flexrel_jax.input_pipeline.formats import prepared
-from flexrel_jax.input_pipeline.formats.images import UnreadableImage, open_image, read_image_file
 from flexrel_jax.input_pipeline.formats.shards import shard_writer
-from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.input_pipeline.prepared_entries import EntryMaker, LeftOut
 from flexrel_jax.input_pipeline.sources.base import Source
+from flexrel_jax.input_pipeline.support.buckets import KnownFiles, map_reads
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import read_json, write_json, writing
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 _RECEIPTS = "receipts"  # one small file for each shard, written after it: a shard with no receipt is written again
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The choices that decide a split's files."""
+
+    split: str
+    shard_size: int  # how many of the source's images go to each shard
+    image_size: int = 0  # above 0, images are shrunk until their shorter side has this many pixels
+
+
+class Outcome(NamedTuple):
+    images: int  # in the whole split; 0 while it is unfinished
+    shards_left: int  # for other hosts to write
+    skips: SkipReport
+
+
+class _Shard(NamedTuple):
+    images: range  # of the source
+    path: epath.Path
+    receipt: epath.Path
 
 
 class _Receipt(TypedDict):
@@ -27,85 +48,112 @@ class _Receipt(TypedDict):
     skipped: list[tuple[str, str]]  # the cause, and the item
 
 
-def prepare(source: Source, split: str, folder: epath.Path, shard_size: int, skips: SkipReport) -> int:
-    """Adds a split to a prepared dataset, and returns how many images it holds.
+def prepare(
+    source: Source, folder: epath.Path, settings: Settings, skips: SkipReport, part: tuple[int, int] = (0, 1)
+) -> Outcome:
+    """Adds a split to a prepared dataset. Whichever host finds that every shard is there finishes the split.
 
     Args:
         source: The records to write.
-        split: The name to store them under.
         folder: The dataset's folder, local or remote. It may be new, or hold other splits or a part of this one.
-        shard_size: How many of the source's images go to each shard.
-        skips: Counts the images left out, including those that an earlier, unfinished run left out.
+        settings: How to store them.
+        skips: The report that the source counts in.
+        part: This host's number, and the number of hosts that share the work.
     """
-    if not re.fullmatch(r"\w+", split, re.ASCII) or split == "all":
-        raise InputError(f"TFDS does not allow a split called '{split}'. Name it with --output-split.")
-    made_from = {
+    if not re.fullmatch(r"\w+", settings.split, re.ASCII) or settings.split == "all":
+        raise InputError(f"TFDS does not allow a split called '{settings.split}'. Name it with --output-split.")
+    made_from = _made_from(source, settings)
+    _claim_split(folder, settings.split, made_from)
+    all_skips = SkipReport()
+    all_skips.merge(skips.as_dict())
+
+    shards = _list_shards(len(source), folder, settings)
+    host, hosts = part
+    own_shards = _unwritten(shards[host::hosts])
+    with EntryMaker(source, settings.image_size, sum(len(shard.images) for shard in own_shards)) as maker:
+        for shard in progress(own_shards, "Preparing", "shards"):
+            _write_shard(shard, maker, skips)
+    if left := _unwritten(shards):
+        return Outcome(0, len(left), skips)
+
+    shard_lengths = []
+    for receipt in map_reads(read_json, [shard.receipt for shard in shards], folder):
+        shard_lengths.append(receipt["images"])
+        for cause, item in receipt["skipped"]:
+            all_skips.add(cause, item)
+    if not sum(shard_lengths):
+        example = next(iter(all_skips.as_dict().values()))["examples"][0]
+        raise InputError(f"{source.name}: no image could be used, such as {example}.")
+    _finish_split(folder, settings.split, made_from | {"shard_lengths": shard_lengths, "skipped": all_skips.as_dict()})
+    all_skips.warnings.merge(skips.warnings.as_dict())
+    return Outcome(sum(shard_lengths), 0, all_skips)
+
+
+def _made_from(source: Source, settings: Settings) -> dict[str, Any]:
+    return {
         "fingerprint": source.fingerprint,
         "source_images": len(source),
-        "shard_size": shard_size,
+        "shard_size": settings.shard_size,
+        "image_size": settings.image_size,
         "class_names": list(source.class_names),
         "styles": sorted(map(int, source.styles)),
     }
-    manifest = _claim_split(folder, split, made_from)
-
-    shard_lengths = []
-    for receipt in _write_missing_shards(source, split, folder, shard_size):
-        shard_lengths.append(receipt["images"])
-        for cause, item in receipt["skipped"]:
-            skips.add(cause, item)
-    if not sum(shard_lengths):
-        _, example = receipt["skipped"][0]
-        raise InputError(f"{source.name}: no image could be used, such as {example}.")
-
-    manifest["splits"][split] = made_from | {"shard_lengths": shard_lengths, "skipped": skips.as_dict()}
-    write_json(folder / prepared.MANIFEST, manifest)
-    _write_tfds_metadata(folder, manifest["splits"])
-    return sum(shard_lengths)
 
 
-def _claim_split(folder: epath.Path, split: str, made_from: dict[str, Any]) -> dict[str, Any]:
+def _claim_split(folder: epath.Path, split: str, made_from: dict[str, Any]) -> None:
     """Notes in the manifest what the split is made from, so that shards of different data are never mixed."""
-    manifest = prepared.read_manifest(folder)
-    if manifest is None:
-        if (folder / "dataset_info.json").exists():
-            raise InputError(f"{folder}: holds another TFDS dataset. Choose a new folder.")
-        manifest = {"format_version": prepared.FORMAT_VERSION, "splits": {}}
-    begun_from = manifest["splits"].setdefault(split, made_from)
+    manifest = _read_or_start_manifest(folder)
+    if split not in manifest["splits"]:
+        manifest["splits"][split] = made_from
+        write_json(folder / prepared.MANIFEST, manifest)
+    begun_from = {"image_size": 0} | manifest["splits"][split]  # release 0.1.0 shrank no image
     for key, value in made_from.items():
         if begun_from[key] != value:
             raise InputError(f"{folder}: its '{split}' split was begun with another {key}. Choose a new folder.")
+
+
+def _read_or_start_manifest(folder: epath.Path) -> dict[str, Any]:
+    has_metadata = (folder / "dataset_info.json").exists()  # asked first, as another host writes it last
+    manifest = prepared.read_manifest(folder)
+    if manifest is None and has_metadata:
+        raise InputError(f"{folder}: holds another TFDS dataset. Choose a new folder.")
+    return manifest or {"format_version": prepared.FORMAT_VERSION, "splits": {}}
+
+
+def _list_shards(images: int, folder: epath.Path, settings: Settings) -> list[_Shard]:
+    starts = range(0, images, settings.shard_size)
+    return [
+        _Shard(
+            images=range(start, min(start + settings.shard_size, images)),
+            path=folder / f"{prepared.NAME}-{settings.split}.array_record-{number:05d}-of-{len(starts):05d}",
+            receipt=folder / _RECEIPTS / f"{settings.split}-{number:05d}.json",
+        )
+        for number, start in enumerate(starts)
+    ]
+
+
+def _unwritten(shards: list[_Shard]) -> list[_Shard]:
+    files = KnownFiles()
+    return [shard for shard in shards if not (shard.receipt in files and shard.path in files)]
+
+
+def _write_shard(shard: _Shard, maker: EntryMaker, skips: SkipReport) -> None:
+    images = 0
+    with skips.recording() as skipped, shard_writer(shard.path) as write:
+        for entry in maker.entries(shard.images):
+            if isinstance(entry, LeftOut):
+                skips.add(*entry)
+            else:
+                write(entry)
+                images += 1
+    write_json(shard.receipt, _Receipt(images=images, skipped=sorted(skipped)))
+
+
+def _finish_split(folder: epath.Path, split: str, description: dict[str, Any]) -> None:
+    manifest = _read_or_start_manifest(folder)
+    manifest["splits"][split] = description
     write_json(folder / prepared.MANIFEST, manifest)
-    return manifest
-
-
-def _write_missing_shards(source: Source, split: str, folder: epath.Path, shard_size: int) -> Iterator[_Receipt]:
-    """Yields the receipt of every shard, after writing the shard if no earlier run did."""
-    starts = range(0, len(source), shard_size)
-    for number, start in enumerate(progress(starts, "Preparing", "shards")):
-        shard_path = folder / f"{prepared.NAME}-{split}.array_record-{number:05d}-of-{len(starts):05d}"
-        receipt_path = folder / _RECEIPTS / f"{split}-{number:05d}.json"
-        if not (receipt_path.exists() and shard_path.exists()):
-            stop = min(start + shard_size, len(source))
-            receipt = _write_shard(source.scan(start, stop), shard_path)
-            write_json(receipt_path, receipt)
-        yield read_json(receipt_path)
-
-
-def _write_shard(records: Iterable[Record], path: epath.Path) -> _Receipt:
-    receipt = _Receipt(images=0, skipped=[])
-    with shard_writer(path) as write:
-        for record in records:
-            try:
-                open_image(record)
-            except UnreadableImage as error:
-                receipt["skipped"].append(("unreadable image", str(error)))
-                continue
-            if not record.texts:
-                receipt["skipped"].append(("image with no usable region", f"image {record.image_id}"))
-                continue
-            write(prepared.serialize(record, read_image_file(record.image)))
-            receipt["images"] += 1
-    return receipt
+    _write_tfds_metadata(folder, manifest["splits"])
 
 
 def _write_tfds_metadata(folder: epath.Path, splits: dict[str, Any]) -> None:

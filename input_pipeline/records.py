@@ -71,6 +71,11 @@ class Record:
     def without_regions(cls, image_id: str, image: str | bytes, apply_exif: bool = False) -> "Record":
         return cls(image_id, image, apply_exif=apply_exif)
 
+    @property
+    def image_name(self) -> str:
+        """What a message calls the image: its path, if it has one."""
+        return self.image if isinstance(self.image, str) else f"image {self.image_id}"
+
     def of_style(self, style: Style) -> "Record":
         """The same image, with only its regions of one style."""
         return self.where(self.styles == style)

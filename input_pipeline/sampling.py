@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from flexrel_jax.input_pipeline.formats.images import UnreadableImage
+from flexrel_jax.input_pipeline.cropping import random_crop
+from flexrel_jax.input_pipeline.formats.images import UnreadableImage, reading_once
 from flexrel_jax.input_pipeline.order import DataOrder
 from flexrel_jax.input_pipeline.packing import Packer
 from flexrel_jax.input_pipeline.records import Record
@@ -14,6 +15,7 @@ from flexrel_jax.input_pipeline.sources.base import Source
 from flexrel_jax.input_pipeline.support.errors import InputError
 
 _MAX_ATTEMPTS = 1000
+_STEPS_FETCHED_AHEAD = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +23,8 @@ class TrainingRows:
     sources: Sequence[Source]
     order: DataOrder
     packer: Packer
-    load_image: Callable[[Record], np.ndarray]  # pixels, or cached features
+    load_image: Callable[..., np.ndarray]  # a record's pixels or cached features; for crops it must take a `window`
+    smallest_crop: float = 1.0  # as a share of the image's area; 1 crops nothing
 
     def __call__(self, position: int) -> Row[np.ndarray]:
         """The row at `step * batch_size + row`.
@@ -29,12 +32,14 @@ class TrainingRows:
         A record that cannot be used is counted, and one drawn from the same source takes its place.
         """
         rng = np.random.default_rng([self.order.seed, position])
+        self._fetch_ahead(position)
         source_number, index = self.order.locate(position)
         source = self.sources[source_number]
         for _ in range(_MAX_ATTEMPTS):
-            record = source[index]
             try:
-                row = self.packer.pack(record, self.load_image(record), rng)
+                with reading_once():
+                    record = source[index]
+                    row = self._pack(record, rng)
             except UnreadableImage as error:
                 cause = "unreadable image"
                 item = str(error)
@@ -46,3 +51,15 @@ class TrainingRows:
             self.packer.skips.add(cause, item)
             index = int(rng.integers(len(source)))
         raise InputError(f"{source.name}: found nothing to train on in {_MAX_ATTEMPTS} tries. Last: {cause}, {item}.")
+
+    def _pack(self, record: Record, rng: np.random.Generator) -> Row[np.ndarray] | None:
+        if self.smallest_crop == 1:
+            return self.packer.pack(record, self.load_image(record), rng)
+        crop = random_crop(record, self.smallest_crop, rng)
+        return self.packer.pack(crop.record, self.load_image(record, window=crop.window), rng)
+
+    def _fetch_ahead(self, position: int) -> None:
+        """Tells a source what this row will need some steps on, so that a lane does not wait for its next block."""
+        if lanes := self.order.lanes:
+            source_number, index = self.order.locate(position + _STEPS_FETCHED_AHEAD * lanes.count * lanes.width)
+            self.sources[source_number].fetch_soon(index)

@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
         args.parser.error("give --captions")
 
     from flexrel_jax.curation.localize import Localizer, Settings
-    from flexrel_jax.curation.localize_report import write_report
+    from flexrel_jax.curation.localize_report import finish_shard, write_report
     from flexrel_jax.curation.pairs import open_streams
     from flexrel_jax.curation.phrases import PhraseFilter, WordLists
     from flexrel_jax.input_pipeline.support.errors import InputError
@@ -56,6 +56,9 @@ def run(args: argparse.Namespace) -> None:
     this_shard, shards = args.shard
     Localizer(settings, phrase_filter, Detector).run(streams, output, this_shard, shards)
 
+    if not finish_shard(output, this_shard, shards):
+        print("Wrote this shard. The last one to finish writes the report.")
+        return
     report = write_report(output)
     for cause, entry in report["skipped"].items():
         print(f"Skipped {entry['count']:,}: {cause}, such as {entry['examples'][0]}")

@@ -16,6 +16,7 @@ from flexrel_jax.curation.phrases import MAX_TEXT_CHARACTERS, PhraseFilter
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, read_upright
 from flexrel_jax.input_pipeline.sources.regions import FORMAT_VERSION, format_line, region_entry
+from flexrel_jax.input_pipeline.support.buckets import KnownFiles
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import claim_folder, read_json, write_atomically, write_json
 from flexrel_jax.input_pipeline.support.progress import progress
@@ -100,7 +101,8 @@ class Localizer:
         parts = _parts(streams, self._settings.images_per_file, shard, shards)
         first = list(itertools.islice(parts, 1))  # an unreadable input fails before the folder is claimed
         self._claim(output)
-        images_by_part = (self._write(part, output) for part in itertools.chain(first, parts))
+        earlier_files = KnownFiles()
+        images_by_part = (self._write(part, output, earlier_files) for part in itertools.chain(first, parts))
         for _ in progress(itertools.chain.from_iterable(images_by_part), "Localizing", "images"):
             pass
 
@@ -110,12 +112,12 @@ class Localizer:
         settings = dataclasses.asdict(self._settings) | about_filter
         claim_folder(output / "localize.json", FORMAT_VERSION, settings, outputs="regions-*.jsonl")
 
-    def _write(self, part: _Part, output: epath.Path) -> Iterator[Pair]:
+    def _write(self, part: _Part, output: epath.Path, earlier_files: KnownFiles) -> Iterator[Pair]:
         """Writes one regions file and then its receipt. Yields each pair as it is done, for the progress bar."""
         path = output / f"{part.name}.jsonl"
         receipt = output / localize_report.RECEIPTS / f"{part.name}.json"
         digest = _digest(repr([(pair.image_id, pair.texts) for pair in part.pairs]))
-        if _is_finished(path, receipt, digest):
+        if path in earlier_files and receipt in earlier_files and _is_finished(path, receipt, digest):
             yield from part.pairs
             return
         lines = []
@@ -177,9 +179,7 @@ class Localizer:
 
 
 def _is_finished(path: epath.Path, receipt: epath.Path, digest: str) -> bool:
-    """Says whether an earlier run wrote this file. One with no images is tried again: they may have been missing."""
-    if not (receipt.exists() and path.exists()):
-        return False
+    """Says whether an earlier run's file stands. One with no images is tried again: they may have been missing."""
     earlier = read_json(receipt)
     if not earlier["images"]:
         return False

@@ -13,13 +13,16 @@ from flexrel_jax.curation.phrases import MAX_PHRASE_WORDS
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, read_upright
 from flexrel_jax.input_pipeline.formats.tables import text_lines
-from flexrel_jax.input_pipeline.support.files import read_json, write_json
+from flexrel_jax.input_pipeline.support.buckets import KnownFiles, map_reads
+from flexrel_jax.input_pipeline.support.files import read_json, write_atomically, write_json
 from flexrel_jax.input_pipeline.support.json_text import parse_json
+from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.pictures.drawing import Marked, draw_panel, save_sheet
 from flexrel_jax.pictures.figures import new_figure, save_figure
 
 RECEIPTS = "receipts"
+_FEW_RECEIPTS = 1000
 _SHEET_IMAGES = 12
 _SHEET_BOXES = 4
 _SHEET_CAPTIONS_PER_BOX = 2
@@ -64,6 +67,21 @@ class Counts(collections.Counter[str]):
         return round(self[part] / max(self[whole], 1), 4)
 
 
+def finish_shard(output: epath.Path, shard: int, shards: int) -> bool:
+    """Notes that a host is done, and says whether it should write the report.
+
+    That takes reading every receipt, so of a large dataset's hosts only the last to finish does it.
+    """
+    marks = [output / RECEIPTS / f"finished-{number}-of-{shards}" for number in range(shards)]
+    write_atomically(marks[shard], b"")
+    files = KnownFiles()
+    if not all(mark in files for mark in marks):
+        return len(_receipts(output)) <= _FEW_RECEIPTS
+    for mark in marks:
+        mark.unlink(missing_ok=True)
+    return True
+
+
 def write_report(output: epath.Path) -> dict[str, Any]:
     """Writes report.json and two pictures, for every finished file in the folder, whichever host wrote it."""
     total, skips = _sum_receipts(output)
@@ -86,11 +104,15 @@ def write_report(output: epath.Path) -> dict[str, Any]:
     return report
 
 
+def _receipts(output: epath.Path) -> list[epath.Path]:
+    return sorted((output / RECEIPTS).glob("regions-*.json"))
+
+
 def _sum_receipts(output: epath.Path) -> tuple[Counts, SkipReport]:
     total = Counts()
     skips = SkipReport()
-    for path in sorted((output / RECEIPTS).glob("regions-*.json")):
-        receipt = read_json(path)
+    paths = _receipts(output)
+    for receipt in progress(map_reads(read_json, paths, output), "Summing up", "files", len(paths)):
         skips.merge(receipt.pop("skipped"))
         total.update({name: count for name, count in receipt.items() if name != "input"})
     return total, skips

@@ -1,8 +1,9 @@
 """Decoding and resizing. Training and inference both call these, so they cannot drift apart."""
 
 import contextlib
+import contextvars
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,11 @@ from etils import epath
 from jaxtyping import UInt8
 from PIL import Image, UnidentifiedImageError
 
+from flexrel_jax.input_pipeline.boxes import WHOLE_IMAGE
 from flexrel_jax.input_pipeline.formats import deep_pixels, orientation, tars
 from flexrel_jax.input_pipeline.formats.image_openers import open_content
 from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.input_pipeline.support.buckets import subfolder_names
 from flexrel_jax.input_pipeline.support.errors import InputError, shortened
 from flexrel_jax.input_pipeline.support.files import NEVER_FETCHED, is_address
 
@@ -23,16 +26,34 @@ IMAGE_SUFFIXES = (
 )
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
 _BAD_PATH_CODES = (errno.ENAMETOOLONG, errno.ELOOP)
+_files_read: contextvars.ContextVar[dict[str, bytes]] = contextvars.ContextVar("files_read")
 
 
 class UnreadableImage(InputError):
     """The file is missing or is no image. A failing disk or network raises OSError, and is never skipped."""
 
 
+@contextlib.contextmanager
+def reading_once() -> Iterator[None]:
+    """Keeps the image files that this thread reads in the block, so that a size and the pixels cost one read."""
+    token = _files_read.set({})
+    try:
+        yield
+    finally:
+        _files_read.reset(token)
+
+
 def read_image_file(image: str | bytes) -> bytes:
     """Gets the content of an image file, from a path, from inside a tar, or as it was given."""
     if isinstance(image, bytes):
         return image
+    files_read = _files_read.get({})
+    if image not in files_read:
+        files_read[image] = _read_file(image)
+    return files_read[image]
+
+
+def _read_file(image: str) -> bytes:
     if is_address(image):
         raise UnreadableImage(f"{shortened(image)}: {NEVER_FETCHED}")
     try:
@@ -53,12 +74,13 @@ def read_image_file(image: str | bytes) -> bytes:
 
 def list_images(folder: epath.Path) -> Iterator[epath.Path]:
     """Lists the images in a folder and below it, in order, without hidden files."""
+    subfolders = subfolder_names(folder)
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue
         if path.suffix.lower() in IMAGE_SUFFIXES:
             yield path
-        elif path.is_dir():
+        elif path.name in subfolders:
             yield from list_images(path)
 
 
@@ -124,15 +146,16 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 def open_image(record: Record) -> Image.Image:
     """Decodes a record's image, the way up that its boxes refer to."""
-    name = record.image if isinstance(record.image, str) else f"image {record.image_id}"
-    return decode_image(read_image_file(record.image), name, record.apply_exif)
+    return decode_image(read_image_file(record.image), record.image_name, record.apply_exif)
 
 
-def resize(image: Image.Image, size: int) -> UInt8[np.ndarray, "size size 3"]:
-    """Squashes an image to a square with no crop, as SigLIP was trained, so normalised boxes stay valid."""
-    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+def resize(image: Image.Image, size: int, window: Sequence[float] = WHOLE_IMAGE) -> UInt8[np.ndarray, "size size 3"]:
+    """Squashes an image, or a window of it, to a square. SigLIP was trained so, and normalised boxes stay valid."""
+    x0, y0, x1, y1 = window
+    pixel_box = (x0 * image.width, y0 * image.height, x1 * image.width, y1 * image.height)
+    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, pixel_box))
 
 
-def load_pixels(record: Record, size: int) -> UInt8[np.ndarray, "size size 3"]:
+def load_pixels(record: Record, size: int, window: Sequence[float] = WHOLE_IMAGE) -> UInt8[np.ndarray, "size size 3"]:
     """Gives a record's image as the model takes it."""
-    return resize(open_image(record), size)
+    return resize(open_image(record), size, window)

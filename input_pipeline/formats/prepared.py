@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 from etils import epath
+from tensorflow_datasets.proto import tf_example_pb2
 
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.records import Record, Style
@@ -49,7 +50,9 @@ def serialize(record: Record, image_file: bytes) -> bytes:
             "style": record.styles.tolist(),
         },
     }
-    return FEATURES.serialize_example(example)
+    # Protobuf orders a map's keys differently in each process, unless it is told not to.
+    message = tf_example_pb2.Example.FromString(FEATURES.serialize_example(example))
+    return message.SerializeToString(deterministic=True)
 
 
 def as_bytes(value: Any) -> bytes:

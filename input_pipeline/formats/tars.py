@@ -2,17 +2,18 @@
 
 import contextlib
 import errno
-import functools
 import tarfile
+import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import cachetools
+import numpy as np
 from etils import epath
 
 from flexrel_jax.input_pipeline.support.errors import InputError
 
 SEPARATOR = "::"
-_INDEXED_TARS = 64
 
 
 class DamagedTar(InputError):
@@ -46,13 +47,28 @@ def members(path: epath.Path) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile
         raise DamagedTar(f"{path}: is cut short, compressed or not a tar: {error}") from error
 
 
-@functools.lru_cache(_INDEXED_TARS)
-def _index(path: str) -> dict[str, _Extent]:
-    extents = {}
-    with contextlib.suppress(DamagedTar):  # the members before the damage are still good
-        for member, _ in members(epath.Path(path)):
-            extents[member.name] = _Extent(member.offset_data, member.size)
-    return extents
+class _Index:
+    """Where each member of a tar lies. Names are kept as 64-bit hashes, so that 11M members take 260 MB."""
+
+    def __init__(self, path: str) -> None:
+        extents = {}
+        with contextlib.suppress(DamagedTar):  # the members before the damage are still good
+            for member, _ in members(epath.Path(path)):
+                extents[hash(member.name)] = _Extent(member.offset_data, member.size)
+        self._hashes = np.array(sorted(extents), np.int64)
+        self._extents = np.array([extents[name_hash] for name_hash in sorted(extents)], np.int64)
+
+    def find(self, name: str) -> _Extent | None:
+        place = np.searchsorted(self._hashes, hash(name))
+        if place == len(self._hashes) or self._hashes[place] != hash(name):
+            return None
+        return _Extent(*self._extents[place].tolist())
+
+
+@cachetools.cached({}, condition=threading.Condition())
+def _index(path: str) -> _Index:
+    """Scans a tar once, however many threads ask. Shuffled training needs every tar, so no index is dropped."""
+    return _Index(path)
 
 
 def is_member(name: str) -> bool:
@@ -68,7 +84,7 @@ def file_on_disk(name: str) -> str:
 def read_member(name: str) -> bytes:
     """Reads `shard.tar::member.jpg` with one seek, once the tar has been indexed."""
     path, _, member = name.partition(SEPARATOR)
-    extent = _index(path).get(member)
+    extent = _index(path).find(member)
     if extent is None:
         raise FileNotFoundError(errno.ENOENT, "No such file in the tar")
     with epath.Path(path).open("rb") as file:

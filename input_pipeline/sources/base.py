@@ -84,6 +84,9 @@ class Source(abc.ABC):
     def __iter__(self) -> Iterator[Record]:
         return self.scan(0, len(self))
 
+    def fetch_soon(self, index: int) -> None:  # noqa: B027
+        """Is told that a record will be read shortly, which a source in a bucket can get ready for."""
+
     def image_names(self) -> Iterator[ImageName] | None:
         """Names each record's image without opening it, or gives None if only reading the records can."""
         return None

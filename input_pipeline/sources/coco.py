@@ -12,6 +12,7 @@ from flexrel_jax.input_pipeline.sources.coco_join import JoinedFiles
 from flexrel_jax.input_pipeline.sources.coco_splits import karpathy_images
 from flexrel_jax.input_pipeline.sources.coco_texts import FileKind
 from flexrel_jax.input_pipeline.sources.image_finder import ImageFinder, split_names
+from flexrel_jax.input_pipeline.support.buckets import KnownFiles
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
 from flexrel_jax.input_pipeline.support.files import as_path, existing_folder, first_existing, resolve_image
 from flexrel_jax.input_pipeline.support.skips import SkipReport
@@ -115,7 +116,8 @@ def _read_karpathy(root: epath.Path, kinds: list[str], config: SourceConfig, ski
     joined = _join(_files_of_fullest_year(root, other_kinds), config, skips)
     image_folder = existing_folder(config.images or root, "image folder")
 
-    joined.file_names = {image.image_id: image.name_in(image_folder) for image in images}
+    files = KnownFiles()
+    joined.file_names = {image.image_id: image.name_in(image_folder, files) for image in images}
     if "captions" in kinds:
         for image in images:
             for sentence in image.sentences:

@@ -7,6 +7,7 @@ from etils import epath
 from typing_extensions import TypedDict
 
 from flexrel_jax.input_pipeline.sources.coco_file import read_coco_file
+from flexrel_jax.input_pipeline.support.buckets import KnownFiles
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
 from flexrel_jax.input_pipeline.support.files import first_existing, read_json_as
 
@@ -31,13 +32,13 @@ class KarpathyImage:
         digits = numbers[-1] if numbers else ""
         return digits.lstrip("0") or "0"
 
-    def name_in(self, folder: epath.Path) -> str:
+    def name_in(self, folder: epath.Path, files: KnownFiles) -> str:
         """Finds the image below a 2014 or a 2017 download. A missing one gets its 2014 name."""
         subfolder_2014 = "val2014" if "val2014" in self.filename else "train2014"
         name_2014 = f"{subfolder_2014}/{self.filename}"
         file_2017 = f"{self.image_id:0>12}.jpg"
         for name in (name_2014, f"train2017/{file_2017}", f"val2017/{file_2017}", self.filename):
-            if (folder / name).exists():
+            if folder / name in files:
                 return name
         return name_2014
 

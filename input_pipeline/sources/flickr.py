@@ -16,6 +16,7 @@ from flexrel_jax.input_pipeline.sources.phrase_nouns import Noun, singular
 from flexrel_jax.input_pipeline.sources.phrase_pieces import Piece, text_of
 from flexrel_jax.input_pipeline.sources.phrase_regions import Box, Regions, chosen_texts
 from flexrel_jax.input_pipeline.sources.phrase_relations import anonymous_sentence, find_relations
+from flexrel_jax.input_pipeline.support.buckets import map_reads
 from flexrel_jax.input_pipeline.support.errors import unknown_name
 from flexrel_jax.input_pipeline.support.files import existing_folder, resolve_image
 from flexrel_jax.input_pipeline.support.progress import progress
@@ -51,8 +52,9 @@ class FlickrEntities(InMemorySource):
 
         self.pairs: dict[str, list[RelatedPair]] = {}
         records = []
-        for image_id in progress(image_ids, "Reading Flickr30k Entities", "images"):
-            image = _AnnotatedImage(root, image_id, skips)
+        images = map_reads(lambda image_id: _AnnotatedImage(root, image_id, skips), image_ids, root)
+        images_read = progress(images, "Reading Flickr30k Entities", "images", len(image_ids))
+        for image, image_id in zip(images_read, image_ids, strict=True):
             path = resolve_image(f"{image_id}.jpg", image_folder)
             record = image.regions(kinds).as_record(image_id, path, skips)
             if record.texts:

@@ -38,5 +38,9 @@ class Part(Source):
         index_in_source, _ = self._chosen[index]
         return self._source[index_in_source]
 
+    def fetch_soon(self, index: int) -> None:
+        index_in_source, _ = self._chosen[index]
+        self._source.fetch_soon(index_in_source)
+
     def image_names(self) -> Iterator[ImageName] | None:
         return None if self._source.image_names() is None else (name for _, name in self._chosen)

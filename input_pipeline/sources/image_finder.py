@@ -7,7 +7,8 @@ from etils import epath
 
 from flexrel_jax.input_pipeline.frame_check import spread
 from flexrel_jax.input_pipeline.sources.base import SourceConfig
-from flexrel_jax.input_pipeline.support.files import existing_folder, is_file, resolve_image
+from flexrel_jax.input_pipeline.support.buckets import KnownFiles
+from flexrel_jax.input_pipeline.support.files import existing_folder, resolve_image
 
 _NAMES_TRIED = 20
 _VALIDATION = ("val", "valid", "validation")
@@ -22,6 +23,7 @@ class ImageFinder:
     """Looks in those of some folders that are seen to hold some of the images."""
 
     def __init__(self, folders: Sequence[epath.Path], names: Sequence[str]) -> None:
+        self._files = KnownFiles()
         tried = spread(names, _NAMES_TRIED)
         self._by_last_part = False
         self._folders = self._holding_any(folders, tried)
@@ -39,11 +41,11 @@ class ImageFinder:
 
     def find(self, name: str) -> str:
         paths = [self._path(name, folder) for folder in self._folders]
-        return paths[0] if len(paths) == 1 else next(filter(is_file, paths), paths[0])
+        return paths[0] if len(paths) == 1 else next((path for path in paths if path in self._files), paths[0])
 
     def _holding_any(self, folders: Sequence[epath.Path], names: Sequence[str]) -> list[epath.Path]:
         distinct = dict.fromkeys(folders)
-        return [folder for folder in distinct if any(is_file(self._path(name, folder)) for name in names)]
+        return [folder for folder in distinct if any(self._path(name, folder) in self._files for name in names)]
 
     def _path(self, name: str, folder: epath.Path) -> str:
         return resolve_image(posixpath.basename(name.replace("\\", "/")) if self._by_last_part else name, folder)

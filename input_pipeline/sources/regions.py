@@ -6,7 +6,7 @@ import codecs
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal
 
 import pydantic
 from etils import epath
@@ -17,9 +17,11 @@ from flexrel_jax.input_pipeline.ids import id_text
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, ImageName, Source, SourceConfig
 from flexrel_jax.input_pipeline.sources.listed_images import ListedImage, ListedRegion, check_boxes, to_record
+from flexrel_jax.input_pipeline.support.buckets import map_reads
 from flexrel_jax.input_pipeline.support.errors import InputError, first_problem
 from flexrel_jax.input_pipeline.support.files import NEVER_FETCHED, as_path, is_address, resolve_image
 from flexrel_jax.input_pipeline.support.json_text import parse_json
+from flexrel_jax.input_pipeline.support.local_copies import LocalCopies
 from flexrel_jax.input_pipeline.support.progress import line_progress, progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
@@ -83,6 +85,7 @@ class RegionsSource(Source):
         self.name = str(path)
         self._skips = skips
         self._files = region_files(path)
+        self._copies = LocalCopies()
         self._image_folder = as_path(config.images) if config.images else None
         self._box_format = config.stated_format(USUAL_FORMAT)
         self._offsets = array.array("q")  # for each record, the byte at which its line starts
@@ -109,18 +112,22 @@ class RegionsSource(Source):
 
     def _index_files(self, max_images: int) -> Iterator[Line]:
         """Notes where each record's line is, and yields the line."""
-        for file in progress(self._files, "Checking", "files"):
-            for offset, line in self._lines_with_regions(file):
+        opened = map_reads(self._open, self._files, self.name)
+        for file, path in zip(progress(opened, "Checking", "files", len(self._files)), self._files, strict=True):
+            for offset, line in self._lines_with_regions(file, path):
                 if max_images and len(self._offsets) == max_images:
                     break
                 self._offsets.append(offset)
                 yield line
             self._file_ends.append(len(self._offsets))
 
-    def _lines_with_regions(self, path: epath.Path) -> Iterator[tuple[int, Line]]:
+    def _open(self, path: epath.Path) -> IO[bytes]:
+        return self._copies.open(str(path), lambda local: local.open("rb"))
+
+    def _lines_with_regions(self, file: IO[bytes], path: epath.Path) -> Iterator[tuple[int, Line]]:
         """Yields each such line with its offset in bytes, and counts the lines that have no region."""
         offset = 0
-        with path.open("rb") as file:
+        with file:
             for number, text in enumerate(line_progress(file, path.name), 1):
                 if text.removeprefix(codecs.BOM_UTF8).strip():
                     line = _parse(text, f"{path}, line {number}")
@@ -142,7 +149,7 @@ class RegionsSource(Source):
 
     def _listed(self, index: int) -> ListedImage:
         path = self._files[bisect.bisect_right(self._file_ends, index)]
-        with path.open("rb") as file:
+        with self._open(path) as file:
             file.seek(self._offsets[index])
             line = _parse(file.readline(), f"{path}, changed while in use")
         return ListedImage(

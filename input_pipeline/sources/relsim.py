@@ -15,6 +15,7 @@ from flexrel_jax.input_pipeline.formats.images import list_images
 from flexrel_jax.input_pipeline.formats.tables import read_table, text_lines
 from flexrel_jax.input_pipeline.records import Record, Style, clean_record
 from flexrel_jax.input_pipeline.sources.base import InMemorySource, Source, SourceConfig
+from flexrel_jax.input_pipeline.support.buckets import KnownFiles
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import as_path, existing_folder, read_json_as
 from flexrel_jax.input_pipeline.support.skips import SkipReport
@@ -111,9 +112,10 @@ def _as_source(name: str, entries: Iterable[_Entry], config: SourceConfig, skips
 
 
 def _records(entries: Iterable[_Entry], skips: SkipReport) -> Iterator[Record]:
+    files = KnownFiles()
     for entry in entries:
         image = str(entry.image)
-        if not entry.image.exists():  # relsim's images are downloaded by address, and many addresses are dead
+        if image not in files:  # relsim's images are downloaded by address, and many addresses are dead
             skips.add(_NO_FILE, image)
         elif entry.caption is None:
             yield Record.without_regions(entry.image_id, image, apply_exif=True)

@@ -4,31 +4,31 @@ import bisect
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordReader
 from etils import epath
+from google.protobuf.message import DecodeError
 
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.formats import prepared
+from flexrel_jax.input_pipeline.formats.shards import ArrayRecordShard, DamagedShard, TFRecordShard
 from flexrel_jax.input_pipeline.records import Record, Style, clean_record
 from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, Source, SourceConfig
+from flexrel_jax.input_pipeline.support.bucket_errors import reaching_buckets
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
-from flexrel_jax.input_pipeline.support.files import existing_folder
+from flexrel_jax.input_pipeline.support.files import existing_folder, is_remote
+from flexrel_jax.input_pipeline.support.local_copies import LocalCopies
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 _OPEN_SHARDS = 128  # each holds its index in memory, so the number must not follow the dataset's size
+_OPEN_COPIES = 16  # fewer, as an open copy keeps its room on the disk
 _SPLIT_ALIASES = {"val": "validation", "validation": "val"}  # `coco` says one, and `coco_captions` the other
 
 
 class TfdsSource(Source):
-    """Reads one split of a TFDS folder.
-
-    ArrayRecord shards have random access. TFRecord shards can only be read in order, with `scan`.
-    """
+    """Reads one split of a TFDS folder. Shards in a bucket are read from copies on this host's disk."""
 
     def __init__(self, config: SourceConfig, skips: SkipReport) -> None:
         self._folder = _version_folder(existing_folder(config.path, "TFDS folder"))
@@ -45,8 +45,10 @@ class TfdsSource(Source):
         self._shard_ends = list(itertools.accumulate(shard.examples_in_shard for shard in self._shards))
         total = self._shard_ends[-1]
         self._size = min(total, config.max_images or total)
-        self._shard_reader = functools.lru_cache(_OPEN_SHARDS)(_open_shard)
-        self._random_access = info.file_format == tfds.core.FileFormat.ARRAY_RECORD
+        self._copies = LocalCopies()
+        kind = ArrayRecordShard if info.file_format == tfds.core.FileFormat.ARRAY_RECORD else TFRecordShard
+        most_open = _OPEN_COPIES if is_remote(self._folder) else _OPEN_SHARDS
+        self._opened: Any = functools.lru_cache(most_open)(functools.partial(self._copies.open, open_file=kind))
 
         if manifest:
             self._describe_prepared(manifest["splits"][self._split])
@@ -65,6 +67,8 @@ class TfdsSource(Source):
         self.class_names = tuple(split["class_names"])
         self.styles = frozenset(map(Style, split["styles"]))
         self.fingerprint = split["fingerprint"]
+        if image_size := split.get("image_size"):
+            self.fingerprint += f"-{image_size}px"
 
     def _describe_stock_coco(self) -> None:
         info = self._builder.info
@@ -77,29 +81,26 @@ class TfdsSource(Source):
         return self._size
 
     def __getitem__(self, index: int) -> Record:
-        if not self._random_access:
-            raise InputError(
-                f"{self.name}: is in TFRecord files, and training needs random access. Convert it once:\n"
-                f"  flexrel prepare --kind tfds --path {self._folder} --split {self._split} --output NEW_FOLDER"
-            )
+        path, number = self._place_of(index)
+        try:
+            entry = self._opened(path)[number]
+            example = self._builder.info.features.deserialize_example_np(entry, decoders=_keep_image_encoded())
+        except FileNotFoundError as error:
+            raise InputError(f"{path}: the shard is missing.") from error
+        except (DamagedShard, DecodeError) as error:
+            raise InputError(f"{path}: the shard is damaged: {error}") from error
+        return self._to_record(example)
+
+    def fetch_soon(self, index: int) -> None:
+        path, _ = self._place_of(index)
+        self._copies.fetch_soon(path)
+
+    def _place_of(self, index: int) -> tuple[str, int]:
+        """Finds a record's shard, and its number there."""
         shard_number = bisect.bisect_right(self._shard_ends, index)
         shard = self._shards[shard_number]
         shard_start = self._shard_ends[shard_number] - shard.examples_in_shard
-        try:
-            (serialized,) = self._shard_reader(shard.filename).read([index - shard_start])
-        except RuntimeError as error:
-            raise InputError(f"{shard.filename}: the shard is damaged: {error}") from error
-        example = self._builder.info.features.deserialize_example_np(serialized, decoders=_keep_image_encoded())
-        return self._to_record(example)
-
-    def scan(self, start: int, stop: int) -> Iterator[Record]:
-        if self._random_access or start == stop:
-            return super().scan(start, stop)
-        in_file_order = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
-        dataset = self._builder.as_dataset(
-            f"{self._split}[{start}:{stop}]", decoders=_keep_image_encoded(), read_config=in_file_order
-        )
-        return map(self._to_record, dataset.as_numpy_iterator())
+        return shard.filename, index - shard_start
 
     def _from_stock_coco(self, example: dict[str, Any]) -> Record:
         image_id = str(example["image/id"])
@@ -139,7 +140,10 @@ def _version_folder(folder: epath.Path) -> epath.Path:
 
 def _open_builder(folder: epath.Path) -> tfds.core.DatasetBuilder:
     try:
-        return tfds.builder_from_directory(folder)
+        with reaching_buckets():
+            return tfds.builder_from_directory(folder)
+    except InputError:
+        raise
     except Exception as error:  # TFDS and protobuf raise many types
         first_line = str(error).strip().splitlines()[0]
         raise InputError(f"{folder}: TFDS cannot open it: {first_line}") from error
@@ -158,14 +162,6 @@ def _is_stock_coco(features: tfds.features.FeaturesDict) -> bool:
         return False
     object_fields = features["objects"].keys()
     return "label" in object_fields
-
-
-def _open_shard(path: str) -> ArrayRecordReader:
-    """Opens a shard for random access, with no reading ahead and no threads of its own."""
-    reader = ArrayRecordReader(path, "readahead_buffer_size:0,max_parallelism:0", file_reader_buffer_size=32 * 1024)
-    if not reader.ok():
-        raise InputError(f"{path}: the shard is missing or damaged.")
-    return reader
 
 
 def _keep_image_encoded() -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """YOLO folders: a text file of boxes for each image, and the class names in `data.yaml` or a list."""
 
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
 from flexrel_jax.input_pipeline.sources.image_finder import split_names
 from flexrel_jax.input_pipeline.sources.listed_images import ListedImage, ListedRegion, ListedSource
+from flexrel_jax.input_pipeline.support.buckets import KnownFiles, map_reads
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import as_path, existing_folder, first_existing, is_address, read_bytes
 from flexrel_jax.input_pipeline.support.progress import progress
@@ -31,9 +33,11 @@ def read_yolo(config: SourceConfig, skips: SkipReport) -> Source:
     dataset = _Dataset(as_path(config.path), config.stated_format(_USUAL_FORMAT), skips)
     paths = dataset.images(config)
     images = []
-    for path in progress(paths[: config.max_images or None], "Reading labels", "images"):
+    taken = paths[: config.max_images or None]
+    by_image = map_reads(lambda path: list(dataset.regions(path)), taken, dataset.root)
+    for regions, path in zip(progress(by_image, "Reading labels", "images", len(taken)), taken, strict=True):
         image_id = os.path.relpath(path, dataset.root)
-        if regions := list(dataset.regions(path)):
+        if regions:
             images.append(ListedImage(image_id, str(path), regions))
         else:
             skips.add("image with no usable region", image_id)
@@ -48,6 +52,8 @@ class _Dataset:
         self.root = path.parent if path.is_file() else existing_folder(path, "YOLO folder")
         self.box_format = box_format
         self._skips = skips
+        self._files = KnownFiles()
+        self._is_folder = functools.cache(lambda path: epath.Path(path).is_dir())
         settings_file = path if path.is_file() else first_existing(self.root / name for name in SETTINGS_FILES)
         self._settings = _read_settings(settings_file) if settings_file else {}
         self.names = self._read_names()  # by the class number's text
@@ -95,11 +101,12 @@ class _Dataset:
         if place.is_dir():
             return list(list_images(place))
         names = [line.strip() for line in text_lines(place) if line.strip()]
-        return [self._locate(name) or self.root / name for name in names]
+        found = map_reads(self._locate, names, self.root)
+        return [path or self.root / name for path, name in zip(found, names, strict=True)]
 
     def regions(self, image: epath.Path) -> Iterator[ListedRegion]:
-        path = _label_file(image)
-        if not path.is_file():
+        path = self._label_file(image)
+        if path not in self._files:
             return
         for line_number, line in enumerate(text_lines(path), 1):
             if not line.strip():
@@ -115,6 +122,13 @@ class _Dataset:
             else:
                 yield ListedRegion(numbers, name, Style.LABEL)
 
+    def _label_file(self, image: epath.Path) -> epath.Path:
+        """Finds an image's boxes: under `labels` in place of the last `images` of its path, or else beside it."""
+        beside = image.with_suffix(".txt")
+        before, found, after = str(beside).rpartition("/images/")
+        has_labels_folder = found and self._is_folder(f"{before}/labels")
+        return epath.Path(f"{before}/labels/{after}") if has_labels_folder else beside
+
     def _box(self, words: list[str]) -> tuple[float, ...] | None:
         """Reads a box, which a confidence or key points may follow, or the bounds of a polygon."""
         try:
@@ -129,7 +143,7 @@ class _Dataset:
         return tuple(self.box_format.from_corners([*points.min(axis=0), *points.max(axis=0)])[0].tolist())
 
     def count_labels_without_images(self, images: list[epath.Path]) -> None:
-        used = set(map(_label_file, images))
+        used = set(map(self._label_file, images))
         for folder in sorted({path.parent for path in used if path.parent.name != self.root.name}):
             for path in sorted(set(folder.glob("*.txt")) - used):
                 if path.name != "classes.txt":
@@ -144,11 +158,3 @@ def _read_settings(path: epath.Path) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise InputError(f"{path}: has no `names`.")
     return settings
-
-
-def _label_file(image: epath.Path) -> epath.Path:
-    """Finds an image's boxes: under `labels` in place of the last `images` of its path, or else beside it."""
-    beside = image.with_suffix(".txt")
-    before, found, after = str(beside).rpartition("/images/")
-    has_labels_folder = found and epath.Path(f"{before}/labels").is_dir()
-    return epath.Path(f"{before}/labels/{after}") if has_labels_folder else beside

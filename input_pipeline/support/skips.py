@@ -1,9 +1,11 @@
 """A count of what was left out of the data, and of what was kept with a doubt, by cause."""
 
+import contextlib
 import functools
 import logging
 import threading
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 logger = logging.getLogger(__name__)
@@ -19,6 +21,7 @@ class SkipReport:
         self.counts: Counter[str] = Counter()
         self._examples: dict[str, list[str]] = defaultdict(list)
         self._seen: set[tuple[str, str]] = set()
+        self._recorded: list[tuple[str, str]] | None = None
         self._lock = threading.Lock()
 
     def add(self, cause: str, item: str) -> None:
@@ -33,9 +36,20 @@ class SkipReport:
                 return
             if len(self._seen) < _IDENTITIES_KEPT:
                 self._seen.add((cause, item))
+            if self._recorded is not None:
+                self._recorded.append((cause, item))
             self.counts[cause] += 1
             if len(self._examples[cause]) < _EXAMPLES_KEPT:
                 self._examples[cause].append(item)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[list[tuple[str, str]]]:
+        """Yields a list that gets the cause and the item of all that is counted in the block, for another report."""
+        self._recorded = []
+        try:
+            yield self._recorded
+        finally:
+            self._recorded = None
 
     def warn(self, cause: str, item: str) -> None:
         """Counts one thing that was kept, although it may be misread. The arguments are as for `add`."""

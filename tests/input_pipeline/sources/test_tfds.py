@@ -94,11 +94,22 @@ def test_stock_boxes_are_read_y_first(tmp_path):
     np.testing.assert_allclose(record.boxes, [[0.1, 0.25, 0.5, 0.75]])
 
 
-def test_tfrecord_files_are_converted_for_random_access(tmp_path, flexrel):
+def test_tfrecord_files_are_read_in_any_order_and_can_be_prepared(tmp_path, flexrel):
     stock = write_stock(tmp_path, "tfrecord", captions=True)
-    with pytest.raises(InputError, match="flexrel prepare --kind tfds"):
-        read("tfds", stock, "val")[0]
     flexrel("prepare", "--kind=tfds", "--path", stock, "--split=val", "--output", tmp_path / "out")
-    record = read("tfds", tmp_path / "out", "val")[0]
-    assert record.texts == ("dog", "A dog.")
-    np.testing.assert_allclose(record.boxes, [[0.1, 0.25, 0.5, 0.75], [0, 0, 1, 1]])
+    for folder in (stock, tmp_path / "out"):
+        record = read("tfds", folder, "val")[0]
+        assert record.texts == ("dog", "A dog.")
+        np.testing.assert_allclose(record.boxes, [[0.1, 0.25, 0.5, 0.75], [0, 0, 1, 1]])
+
+    (shard,) = stock.rglob("*.tfrecord-*")
+    shard.write_bytes(shard.read_bytes()[:-9])
+    with pytest.raises(InputError, match="the shard is damaged"):
+        read("tfds", stock, "val")[0]
+
+
+def test_tfrecord_files_are_evaluated_to_the_report(tmp_path, flexrel, trained_run):
+    data = ["--config.data.eval.kind=tfds", f"--config.data.eval.path={write_stock(tmp_path, 'tfrecord', False)}"]
+    where = ["--model", trained_run, "--output", tmp_path / "eval"]
+    flexrel("eval", "--config=quickstart", *data, "--config.eval.tasks=region_classification", *where)
+    assert "(truth: dog)" in (tmp_path / "eval/report.html").read_text()
