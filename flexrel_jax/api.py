@@ -16,7 +16,6 @@ from jaxtyping import Array, Float
 from PIL import Image
 
 from flexrel_jax.defaults import DESCRIBE_LENGTHS, DETECTOR
-from flexrel_jax.distributed import mesh as meshes
 from flexrel_jax.distributed.environment import avoid_cloud_look_ups
 from flexrel_jax.inference import differentiable
 from flexrel_jax.inference.captions import Caption
@@ -285,7 +284,7 @@ class Model:
         if len(boxes) != len(images):
             raise InputError(f"Give one entry of boxes for each of the {len(images)} images, not {len(boxes)}.")
 
-        batch_size = 1 if len(images) == 1 else meshes.images_at_once(self._predictor.mesh)
+        batch_size = 1 if len(images) == 1 else self._predictor.sizes.images()
         answers = []
         for batch in in_batches(zip(images, boxes, strict=True), batch_size):
             opened = []

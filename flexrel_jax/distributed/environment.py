@@ -3,7 +3,6 @@
 import ctypes
 import importlib.util
 import os
-import pathlib
 import platform
 import sys
 import warnings
@@ -25,6 +24,8 @@ def prepare_environment() -> None:
     _set_defaults(_QUIET_TENSORFLOW)
     # Pillow warns well below our own limit on pixels.
     warnings.filterwarnings("ignore", message="Image size .* could be decompression bomb")
+    # gcsfs would answer from listings that it has kept, and miss what other hosts and Orbax have written since.
+    os.environ.setdefault("FSSPEC_GCS", '{"use_listings_cache": false}')
     avoid_cloud_look_ups()
     if _on_cpu_host():
         keep_freed_memory()
@@ -34,6 +35,8 @@ def prepare_to_compile_only() -> None:
     """Sets up a process to compile for a described TPU slice, even on a host whose chips are busy."""
     os.environ.update(_NO_TPU, JAX_PLATFORMS="cpu", NO_GCE_CHECK="true", ALLOW_MULTIPLE_LIBTPU_LOAD="1")
     _set_defaults(_STAND_IN_TPU)
+    if jax := sys.modules.get("jax"):  # it has read the variable already
+        jax.config.update("jax_platforms", "cpu")
 
 
 def avoid_cloud_look_ups() -> None:
@@ -64,8 +67,15 @@ def keep_freed_memory() -> None:
 
 def on_tpu_host() -> bool:
     """Says whether this machine has a TPU and its library, without starting either."""
-    device_files = (pathlib.Path("/dev/accel0"), pathlib.Path("/dev/vfio/0"))
-    return any(file.exists() for file in device_files) and _is_installed("libtpu")
+    return _is_installed("libtpu") and has_tpu_chips()
+
+
+def has_tpu_chips() -> bool:
+    """Looks for TPU chips on the PCI bus, as JAX itself does to choose its platform."""
+    from jax._src import hardware_utils
+
+    chips, _ = hardware_utils.num_available_tpu_chips_and_device_id()
+    return chips > 0
 
 
 def _on_cpu_host() -> bool:

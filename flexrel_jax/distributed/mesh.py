@@ -1,5 +1,6 @@
 """Arranges devices as replica x FSDP x tensor, and places weights and batches on them."""
 
+import contextlib
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ import humanize
 import jax
 import numpy as np
 from jax.experimental import mesh_utils
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from flexrel_jax.config.schema import MeshConfig
 from flexrel_jax.input_pipeline.support.errors import InputError
@@ -23,6 +24,9 @@ logger = logging.getLogger(__name__)
 _MAX_DEFAULT_FSDP = 16  # cuts the full model's state to 0.4 GB a chip, and keeps each gather on a short ring
 _LARGE_ARRAY_BYTES = 4 * 2**20
 _IMAGES_PER_ACCELERATOR = 16
+_BYTES_FOR_A_CALL = 3 * 2**30  # on each device: a 16 GB chip also holds the weights, and perhaps a run's state
+
+AnyMesh = Mesh | AbstractMesh  # an abstract one has no devices, and stands for accelerators
 
 
 class MeshShape(NamedTuple):
@@ -76,38 +80,64 @@ def build_mesh(config: MeshConfig, model: ModelConfig, devices: Sequence[Any]) -
 
 def local_mesh() -> Mesh:
     """Arranges this process's devices as replicas, for work that hosts do independently."""
-    return _named_mesh(np.array(jax.local_devices()).reshape(-1, 1, 1))
+    return replica_mesh(jax.local_devices())
+
+
+def replica_mesh(devices: Sequence[Any]) -> Mesh:
+    return _named_mesh(np.array(devices).reshape(-1, 1, 1))
 
 
 def _named_mesh(grid: np.ndarray) -> Mesh:
     return Mesh(grid, MESH_AXES, axis_types=(AxisType.Auto,) * len(MESH_AXES))
 
 
-def images_at_once(mesh: Mesh) -> int:
-    """Returns the batch size for inference. A CPU gains nothing from a batch."""
-    on_cpu = mesh.devices.flat[0].platform == "cpu"
-    return mesh.size if on_cpu else mesh.size * _IMAGES_PER_ACCELERATOR
+def abstract_mesh(shape: MeshShape) -> AbstractMesh:
+    """Describes accelerators that are not here. A program can be traced and lowered for them, and not compiled."""
+    return AbstractMesh(tuple(shape), MESH_AXES, axis_types=(AxisType.Auto,) * len(MESH_AXES))
 
 
-def compute_for(compute: ComputeConfig, mesh: Mesh) -> ComputeConfig:
+def tracing_for(mesh: AnyMesh) -> contextlib.AbstractContextManager[Any]:
+    """Tells the model, within a `with` block, which mesh it is traced for, so that it pins its activations there."""
+    return jax.sharding.use_abstract_mesh(mesh.abstract_mesh)
+
+
+def is_cpu(mesh: AnyMesh) -> bool:
+    return isinstance(mesh, Mesh) and mesh.devices.flat[0].platform == "cpu"
+
+
+def bytes_for_a_call(mesh: AnyMesh) -> int:
+    """Returns the working memory that inference may plan to use on each device. A CPU's devices share theirs."""
+    return _BYTES_FOR_A_CALL // mesh.size if is_cpu(mesh) else _BYTES_FOR_A_CALL
+
+
+def images_at_once(mesh: AnyMesh, bytes_per_image: int, most_per_device: int = 0) -> int:
+    """Returns a batch size for inference that fits. Unless told otherwise a CPU takes one, as it gains nothing."""
+    wanted = most_per_device or (1 if is_cpu(mesh) else _IMAGES_PER_ACCELERATOR)
+    fitting = max(1, bytes_for_a_call(mesh) // bytes_per_image)
+    return mesh.size * min(wanted, fitting)
+
+
+def compute_for(compute: ComputeConfig, mesh: AnyMesh) -> ComputeConfig:
     """Replaces each "auto" in the settings by the choice for the mesh's hardware."""
+    if isinstance(mesh, AbstractMesh):
+        return compute.resolve("tpu")
     device = mesh.devices.flat[0]
     capability = str(getattr(device, "compute_capability", ""))  # "9.0" on NVIDIA, "gfx942" on AMD
     nvidia_capability = float(capability) if capability[:1].isdigit() else 0.0
     return compute.resolve(device.platform, nvidia_capability)
 
 
-def replicated(mesh: Mesh) -> NamedSharding:
+def replicated(mesh: AnyMesh) -> NamedSharding:
     """Returns the sharding that puts a whole copy on every device."""
     return NamedSharding(mesh, PartitionSpec())
 
 
-def by_batch(mesh: Mesh) -> NamedSharding:
+def by_batch(mesh: AnyMesh) -> NamedSharding:
     """Returns the sharding that splits an array's first axis, its rows, among the devices."""
     return NamedSharding(mesh, PartitionSpec(BATCH_AXES))
 
 
-def batch_shards(mesh: Mesh) -> int:
+def batch_shards(mesh: AnyMesh) -> int:
     """Returns the number of parts that `by_batch` splits a batch into."""
     return math.prod(mesh.shape[axis] for axis in BATCH_AXES)
 
@@ -122,7 +152,7 @@ def local_rows(mesh: Mesh, batch_size: int) -> list[int]:
     return sorted(rows)
 
 
-def sharded_shapes(described: Mapping[str, nn.Partitioned], mesh: Mesh) -> dict[str, jax.ShapeDtypeStruct]:
+def sharded_shapes(described: Mapping[str, nn.Partitioned], mesh: AnyMesh) -> dict[str, jax.ShapeDtypeStruct]:
     """Gives each weight its shape and its sharding, from the logical axes that the model declares for it."""
     shapes = {}
     for name, weight in described.items():
@@ -134,7 +164,7 @@ def sharded_shapes(described: Mapping[str, nn.Partitioned], mesh: Mesh) -> dict[
     return shapes
 
 
-def _warn_of_large_replicated_weights(shapes: Mapping[str, jax.ShapeDtypeStruct], mesh: Mesh) -> None:
+def _warn_of_large_replicated_weights(shapes: Mapping[str, jax.ShapeDtypeStruct], mesh: AnyMesh) -> None:
     lines = []
     for name, weight in shapes.items():
         size = weight.size * weight.dtype.itemsize
@@ -149,6 +179,11 @@ def _warn_of_large_replicated_weights(shapes: Mapping[str, jax.ShapeDtypeStruct]
 def place(array: np.ndarray, sharding: jax.sharding.Sharding) -> jax.Array:
     """Sends each device only its part of an array that every host holds."""
     return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+
+def replicate(weights: Weights, mesh: Mesh) -> Weights:
+    """Gives every device of every process a copy of weights that every host holds."""
+    return {name: place(array, replicated(mesh)) for name, array in weights.items()}
 
 
 def to_host(weights: Weights) -> Weights:

@@ -1,10 +1,12 @@
 """Turns SIGTERM and Ctrl-C into a request to stop, which a long job meets when it is safe to."""
 
+import contextlib
+import ctypes
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import jax
@@ -12,6 +14,24 @@ from jax.experimental import multihost_utils
 
 _STDERR = 2
 _ONE_PRESS_SECONDS = 1  # a wrapper such as `timeout` passes Ctrl-C on, so one press may arrive twice
+
+# JAX's handler of SIGTERM is written in C, so the `signal` module can neither see it nor put it back.
+_get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+_set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(("PyOS_setsig", ctypes.pythonapi))
+_handler_of_jax: int | None = None
+
+
+@contextlib.contextmanager
+def keeping_sigterm_for_training() -> Iterator[None]:
+    """Sets aside the handler of SIGTERM that JAX installs as it connects, until a `TrainingStop` needs it.
+
+    That handler only takes a note for the train loop, so anywhere else SIGTERM would be ignored.
+    """
+    global _handler_of_jax
+    before = _get_handler(signal.SIGTERM)
+    yield
+    if jax.distributed.is_initialized():
+        _handler_of_jax = _set_handler(signal.SIGTERM, before)
 
 
 class StopSignals:
@@ -46,6 +66,25 @@ class TrainingStop(StopSignals):
 
     def __init__(self) -> None:
         super().__init__(on_first=_announce_interrupt)
+
+    def __enter__(self) -> Self:
+        if _handler_of_jax:
+            self._usual_handler = _set_handler(signal.SIGTERM, _handler_of_jax)
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        if _handler_of_jax:
+            _set_handler(signal.SIGTERM, self._usual_handler)
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Lets the signals end the process at once, during long work that has nothing to save."""
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
 
     def is_due(self, step: int) -> bool:
         """Says whether to stop after this step. Every process must ask at every step."""

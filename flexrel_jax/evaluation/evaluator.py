@@ -1,5 +1,6 @@
 """Runs a config's evaluation tasks: every host predicts, and the lead host scores and writes the results."""
 
+import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -51,11 +52,17 @@ class Evaluator:
                     *(f"{count:,}", f"{len(self._source):,}", name),
                 )
 
+    def fetch_models(self) -> None:
+        """Downloads and opens the published models that the tasks will use, so that none fails after training."""
+        for task in self._tasks.values():
+            task.fetch_models()
+
     def __call__(self, saved: SavedModel) -> Results:
         """Evaluates one model and writes its result files. Every host must call this, and gets the same scores."""
         subject = Subject(saved, self.config)
-        predictions = self._predict(subject)
-        self._collect_skips()
+        with self._skips.recording() as skipped:
+            predictions = self._predict(subject)
+        self._collect_skips(skipped)
         results = self._score(subject, predictions) if processes.is_lead() else {}
         return processes.gather(results)[0]
 
@@ -68,12 +75,12 @@ class Evaluator:
                 predictions[name] += from_host[name]
         return predictions
 
-    def _collect_skips(self) -> None:
-        """Adds what the other hosts skipped to the lead host's count."""
-        by_host = processes.gather(self._skips.as_dict())
+    def _collect_skips(self, skipped_here: list[tuple[str, str]]) -> None:
+        """Adds what the other hosts skipped in their own images. What opening the data skipped, the lead has seen."""
+        _, *other_hosts = processes.gather(skipped_here)
         if processes.is_lead():
-            for skipped in by_host[1:]:
-                self._skips.merge(skipped)
+            for cause, item in itertools.chain.from_iterable(other_hosts):
+                self._skips.add(cause, item)
 
     def _score(self, subject: Subject, predictions: Mapping[str, Sequence[Prediction]]) -> Results:
         scored = []

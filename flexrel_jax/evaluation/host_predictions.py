@@ -47,7 +47,7 @@ class HostPredictions:
         self._source = source
         self._tasks = tasks
         self._skips = skips
-        self._batch_size = subject.config.eval.images_per_device * jax.local_device_count()
+        self._batch_size = subject.predictor.sizes.images(subject.config.eval.images_per_device)
         self._stores = {name: self._open_store(folder, name) for name in tasks}
 
     def make(self) -> dict[str, list[Prediction]]:

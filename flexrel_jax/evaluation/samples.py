@@ -25,7 +25,12 @@ def draw_samples(subject: Subject, records: Sequence[Record], output: epath.Path
     pixels = np.stack([resize(image, subject.saved.config.input_size) for image in images])
     boxes = [_largest_boxes(record) for record in records]
     prompts = [Prompt(length) for length in _LENGTHS]
-    captions = subject.predictor.generate(subject.predictor.scene(pixels), boxes, prompts)
+    predictor = subject.predictor
+    batch_size = predictor.sizes.images(most_per_device=IMAGES)
+    captions = []
+    for start in range(0, len(images), batch_size):
+        batch = slice(start, start + batch_size)
+        captions += predictor.generate(predictor.scene(pixels[batch]), boxes[batch], prompts)
 
     panels = []
     all_regions = []

@@ -12,10 +12,11 @@ from jaxtyping import Float, UInt8
 
 from flexrel_jax.distributed import mesh as meshes
 from flexrel_jax.inference import programs
+from flexrel_jax.inference.call_sizes import CallSizes, Work
 from flexrel_jax.inference.prompts import Generation, Prompt, Sampling, encode_prompts, encode_texts, read_generation
 from flexrel_jax.input_pipeline.boxes import WHOLE_IMAGE
 from flexrel_jax.input_pipeline.records import Style
-from flexrel_jax.input_pipeline.rows import Regions
+from flexrel_jax.input_pipeline.rows import QUERY_TOKENS, Regions
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.streams import in_batches
 from flexrel_jax.models.backbone import build_model
@@ -26,9 +27,6 @@ from flexrel_jax.storage.saved_models import SavedModel
 
 Boxes = Sequence[Float[np.ndarray, "boxes 4"]]  # one array for each image
 Result = TypeVar("Result")
-
-_BOX_BUCKETS = (1, 4, 16, 64)
-_MAX_SEQUENCES = 320  # in one row of a call
 
 
 class _Row(NamedTuple):
@@ -45,17 +43,18 @@ class Predictor:
         self.model = build_model(
             saved.config, meshes.compute_for(dataclasses.replace(compute, remat="none"), self.mesh)
         )
+        self.sizes = CallSizes(self.model, self.mesh)
         self.variables = jax.device_put(variables(saved.weights), meshes.replicated(self.mesh))
         unused_ids = saved.config.vocab_size - saved.tokenizer.size
         self._kinds = jax.tree.map(lambda kind: jnp.pad(kind, (0, unused_ids)), saved.tokenizer.kinds)
 
     def scene(self, pixels: UInt8[np.ndarray, "images size size 3"]) -> Scene:
         """Encodes a batch of images."""
-        return programs.scene_of_pixels(self.model, self.variables, self._on_devices(pixels))
+        return self._call(programs.scene_of_pixels, self._on_devices(pixels))
 
     def scene_of_features(self, features: Float[np.ndarray, "images patches features"]) -> Scene:
         """Like `scene`, for images whose encoder features were cached."""
-        return programs.scene_of_features(self.model, self.variables, self._on_devices(features))
+        return self._call(programs.scene_of_features, self._on_devices(features))
 
     def generate(
         self,
@@ -81,9 +80,10 @@ class Predictor:
         """
         if not self.model.config.predicts_length and any(prompt.length is None for prompt in prompts):
             raise InputError("This model was trained with model.predicts_length=False, so it needs a length.")
+        encoded = encode_prompts(prompts, style, self.tokenizer)
         program = functools.partial(
             programs.generate,
-            prompts=encode_prompts(prompts, style, self.tokenizer),
+            prompts=encoded,
             kinds=self._kinds,
             special=self.tokenizer.special,
             draws=None if sampling is None else programs.Draws(sampling.seed, sampling.top_p, sampling.temperature),
@@ -94,7 +94,8 @@ class Predictor:
             sequences = zip(decoded.tokens, decoded.log_probs, strict=True)
             return [read_generation(tokens, log_probs, self.tokenizer) for tokens, log_probs in sequences]
 
-        by_image = self._run_in_buckets(program, scene, boxes, style, sequences_per_box=len(prompts))
+        work = Work(len(prompts), self.sizes.memory.writing(steps=encoded.forced.shape[1]))
+        by_image = self._run_in_buckets(program, scene, boxes, style, work)
         return [list(map(read, by_box)) for by_box in by_image]
 
     def log_likelihood(
@@ -102,11 +103,12 @@ class Predictor:
     ) -> list[Float[np.ndarray, "boxes texts"]]:
         """Scores every text for every box as log p(K) + log p(text | K), which compares across lengths."""
         scores = [np.zeros((len(image_boxes), len(texts)), np.float32) for image_boxes in boxes]
-        for indices, segments in encode_texts(texts, self.tokenizer, _MAX_SEQUENCES):
+        for indices, segments in encode_texts(texts, self.tokenizer, self.sizes.texts):
             program = functools.partial(
                 programs.log_likelihood, segments=segments, kinds=self._kinds, special=self.tokenizer.special
             )
-            by_image = self._run_in_buckets(program, scene, boxes, style, sequences_per_box=len(indices))
+            work = Work(len(indices), self.sizes.memory.reading(tokens=segments.shape[1]))
+            by_image = self._run_in_buckets(program, scene, boxes, style, work)
             for image_scores, by_box in zip(scores, by_image, strict=True):
                 image_scores[:, indices] = np.reshape(by_box, (-1, len(indices)))
         return scores
@@ -114,7 +116,8 @@ class Predictor:
     def embed(self, scene: Scene, boxes: Boxes) -> list[Float[np.ndarray, "boxes size"]]:
         """The relational embedding of every box."""
         program = functools.partial(programs.embed, special=self.tokenizer.special)
-        by_image = self._run_in_buckets(program, scene, boxes, Style.ANONYMOUS, sequences_per_box=1)
+        work = Work(1, self.sizes.memory.reading(QUERY_TOKENS))
+        by_image = self._run_in_buckets(program, scene, boxes, Style.ANONYMOUS, work)
         return [np.reshape(by_box, (-1, self.model.config.embedding_size)) for by_box in by_image]
 
     def appearance(self, scene: Scene, boxes: Boxes) -> list[Float[np.ndarray, "boxes features"]]:
@@ -125,13 +128,17 @@ class Predictor:
             for image, image_boxes in enumerate(boxes)
         ]
 
+    def _call(self, program: Callable[..., Result], *inputs: Any) -> Result:
+        with meshes.tracing_for(self.mesh):
+            return program(self.model, self.variables, *inputs)
+
     def _on_devices(self, images: np.ndarray) -> jax.Array:
         """Splits images over the devices, after adding blank ones until they divide evenly."""
         padding = [(0, -len(images) % self.mesh.size)] + [(0, 0)] * (images.ndim - 1)
         return jax.device_put(np.pad(images, padding), meshes.by_batch(self.mesh))
 
     def _run_in_buckets(
-        self, program: Callable[..., Result], scene: Scene, boxes: Boxes, style: Style, sequences_per_box: int
+        self, program: Callable[..., Result], scene: Scene, boxes: Boxes, style: Style, work: Work
     ) -> list[list[Result]]:
         """Runs a program on every box, in batches of one shape.
 
@@ -140,31 +147,22 @@ class Predictor:
         Returns:
             The program's result by image and box, as NumPy arrays with a leading axis of that box's sequences.
         """
-        size = _bucket_size(boxes, sequences_per_box)
+        typical_boxes = np.median([len(image_boxes) for image_boxes in boxes if len(image_boxes)] or [1])
+        rows_per_call, size = self.sizes.shape(work, len(scene.features), float(typical_boxes))
         rows = []
         for image, image_boxes in enumerate(boxes):
             rows += [_Row(image, image_boxes[start : start + size]) for start in range(0, len(image_boxes), size)]
 
-        rows_per_call = len(scene.features)
         results: list[list[Result]] = [[] for _ in boxes]
         for called in in_batches(rows, rows_per_call):
             batch = jax.device_put(_box_batch(called, rows_per_call, size, style), meshes.by_batch(self.mesh))
-            outputs = jax.device_get(program(self.model, self.variables, scene, batch))
+            outputs = jax.device_get(self._call(program, scene, batch))
             arrays, structure = jax.tree.flatten(outputs)
-            arrays = [array.reshape(rows_per_call, size, sequences_per_box, *array.shape[2:]) for array in arrays]
+            arrays = [array.reshape(rows_per_call, size, work.sequences, *array.shape[2:]) for array in arrays]
             for number, row in enumerate(called):
                 for box in range(len(row.boxes)):
                     results[row.image].append(jax.tree.unflatten(structure, [array[number, box] for array in arrays]))
         return results
-
-
-def _bucket_size(boxes: Boxes, sequences_per_box: int) -> int:
-    """The number of boxes in a row: the smallest bucket that takes a typical image in two rows, if that fits."""
-    typical = np.median([len(image_boxes) for image_boxes in boxes if len(image_boxes)] or [1])
-    fitting = [size for size in _BOX_BUCKETS[1:] if size * sequences_per_box <= _MAX_SEQUENCES]
-    if typical == 1 or not fitting:
-        return 1
-    return next((size for size in fitting if 2 * size >= typical), fitting[-1])
 
 
 def _box_batch(rows: Sequence[_Row], row_count: int, size: int, style: Style) -> programs.BoxBatch:

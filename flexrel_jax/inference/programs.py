@@ -13,6 +13,7 @@ from flexrel_jax.input_pipeline.vocabulary import SpecialTokens, TokenKinds
 from flexrel_jax.models.box_token import overlap_weights
 from flexrel_jax.models.flexrel import FlexRel, unit_length
 from flexrel_jax.models.prefixes import Context, Features, Scene
+from flexrel_jax.models.products import product
 
 Variables = dict[str, Any]
 
@@ -88,7 +89,7 @@ def embed(
 def pool_features(
     boxes: Float[Array, "boxes 4"], features: Float[Array, "patches features"], grid: int
 ) -> Float[Array, "boxes features"]:
-    return unit_length(overlap_weights(boxes, grid) @ features)
+    return unit_length(product("bp,pf->bf", overlap_weights(boxes, grid), features))
 
 
 def _context(model: FlexRel, scene: Scene, batch: BoxBatch) -> Context:

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -122,14 +122,14 @@ def read_generation(
     )
 
 
-def encode_texts(texts: Sequence[str], tokenizer: Tokenizer, most: int) -> Iterator[TextBatch]:
-    """Batches of up to `most` texts of a like size, so that one long text pads no others."""
+def encode_texts(texts: Sequence[str], tokenizer: Tokenizer, most: Callable[[int], int]) -> Iterator[TextBatch]:
+    """Batches of texts of a like size, so that one long text pads no others. `most` says how many, by their size."""
     segments = [_whole_segment(text, tokenizer) for text in texts]
     by_size = collections.defaultdict(list)
     for index, segment in enumerate(segments):
         by_size[next_power_of_two(len(segment) - 1) + 1].append(index)  # the decoder does not read END
     for size, same_size in sorted(by_size.items()):
-        for indices in in_batches(same_size, most):
+        for indices in in_batches(same_size, most(size)):
             padded = np.full((len(indices), size), tokenizer.special.pad, np.int32)
             for row, index in enumerate(indices):
                 padded[row, : len(segments[index])] = segments[index]

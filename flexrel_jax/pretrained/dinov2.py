@@ -22,7 +22,7 @@ from flexrel_jax.pretrained import conversion
 from flexrel_jax.pretrained.arrays import read_safetensors
 from flexrel_jax.pretrained.conversion import Origin, Recipe
 from flexrel_jax.pretrained.hub import model_config, model_file, tower_size
-from flexrel_jax.pretrained.image_batches import in_fixed_batches, local_compute, replicated_variables
+from flexrel_jax.pretrained.image_batches import batch_size_for, in_fixed_batches, local_compute, replicated_variables
 
 PIXEL_MEAN = (0.485, 0.456, 0.406)
 PIXEL_STD = (0.229, 0.224, 0.225)
@@ -128,9 +128,12 @@ class Dino:
 
     def __init__(self, name: str) -> None:
         module, weights = load_dinov2(name, _IMAGE_SIZE, local_compute())
+        self._batch_size = batch_size_for(module.size, _IMAGE_SIZE, module.patch)
         self._variables = replicated_variables(weights)
         self._apply = jax.jit(lambda variables, pixels: unit_length(module.apply(variables, pixels)))  # type: ignore[arg-type]
 
     def tokens(self, images: Sequence[Image.Image]) -> Float[np.ndarray, "images tokens width"]:
         """Embeds each image as unit vectors: the whole image's, then each patch's."""
-        return in_fixed_batches(lambda pixels: self._apply(self._variables, pixels), images, _IMAGE_SIZE)
+        return in_fixed_batches(
+            lambda pixels: self._apply(self._variables, pixels), images, _IMAGE_SIZE, self._batch_size
+        )

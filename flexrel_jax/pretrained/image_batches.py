@@ -11,7 +11,8 @@ from PIL import Image
 from flexrel_jax.distributed import mesh as meshes
 from flexrel_jax.input_pipeline.formats.images import resize
 from flexrel_jax.input_pipeline.support.streams import in_batches
-from flexrel_jax.models.config import ComputeConfig
+from flexrel_jax.models.config import ComputeConfig, TowerSize
+from flexrel_jax.models.memory import layer_bytes
 from flexrel_jax.models.weights import Weights, variables
 
 
@@ -25,10 +26,16 @@ def replicated_variables(weights: Weights) -> dict[str, Any]:
     return jax.device_put(variables(weights), meshes.replicated(meshes.local_mesh()))
 
 
-def in_fixed_batches(function: Callable[[Array], Array], images: Sequence[Image.Image], size: int) -> np.ndarray:
-    """Applies `function` to the images, resized to `size`. The last batch is padded, so that it compiles once."""
+def batch_size_for(tower: TowerSize, image_size: int, patch: int) -> int:
+    """Chooses how many images a ViT takes at once on this process's devices."""
+    return meshes.images_at_once(meshes.local_mesh(), layer_bytes(tower, tokens=(image_size // patch) ** 2))
+
+
+def in_fixed_batches(
+    function: Callable[[Array], Array], images: Sequence[Image.Image], size: int, rows: int
+) -> np.ndarray:
+    """Applies `function` to the images, resized to `size`, in batches of `rows`. The last batch is padded."""
     mesh = meshes.local_mesh()
-    rows = meshes.images_at_once(mesh)
     results = []
     for batch in in_batches(images, rows):
         pixels = np.zeros((rows, size, size, 3), np.uint8)

@@ -29,10 +29,17 @@ def saved_steps(folder: epath.Path) -> list[int]:
 
 
 def discard_unfinished(folder: epath.Path) -> None:
-    """Sets aside step folders with no commit mark, such as an interrupted copy, which Orbax would take for whole."""
+    """Sets aside step folders with no commit mark, such as an interrupted copy, which Orbax would take for whole.
+
+    In a bucket they are deleted. There they are what a killed save leaves, and moving a folder means copying it.
+    """
     aside = folder.parent / "unfinished_checkpoints"
     for step_folder in _step_folders(folder):
-        if not _is_whole(step_folder):
+        if _is_whole(step_folder):
+            continue
+        if is_remote(folder):
+            step_folder.rmtree()
+        else:
             aside.mkdir(exist_ok=True)
             number = len(list(aside.iterdir()))  # the same step may be set aside more than once
             step_folder.rename(aside / f"{step_folder.name}-{number}")
@@ -82,6 +89,11 @@ class Checkpoints:
             self._manager.wait_until_finished()
             self._check_room([array.nbytes for array in jax.tree.leaves(items)])
             self._manager.save(step, args=ocp.args.Composite(**requests), force=True)
+
+    def wait(self) -> None:
+        """Returns once the last save is whole."""
+        with self._saving():
+            self._manager.wait_until_finished()
 
     def _check_room(self, array_sizes: list[int]) -> None:
         """Finds a full disk first, as Orbax's threads print a traceback for each array that they cannot write."""

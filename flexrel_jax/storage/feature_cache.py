@@ -26,6 +26,7 @@ from flexrel_jax.input_pipeline.support.files import write_atomically
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.streams import in_batches
 from flexrel_jax.models.flexrel import FlexRel
+from flexrel_jax.models.memory import layer_bytes
 from flexrel_jax.models.vit import ViT, scale_pixels
 from flexrel_jax.models.weights import Weights, fingerprint, under, variables
 
@@ -51,7 +52,9 @@ class FeatureCache:
         self._weights = under("encoder/", weights)
         self._image_size = model.config.input_size
         self._mesh = meshes.local_mesh()
-        self._batch_size = meshes.images_at_once(self._mesh)
+        self._batch_size = meshes.images_at_once(
+            self._mesh, layer_bytes(model.config.encoder.size, model.config.grid**2)
+        )
         encoder_hash = fingerprint(self._weights, _FORMAT_VERSION, self._image_size, model.compute.dtype)
         self._folder = root / "features" / encoder_hash
 

@@ -86,7 +86,7 @@ class Workdir:
             "data": data,
             "labels": facts.labels,
             "text_model": facts.text_model,
-            "versions": _versions(),
+            "versions": library_versions(),
         }
         write_json(self.description, description)
 
@@ -145,6 +145,6 @@ class Workdir:
         return SavedModel(facts, weights, self.read_tokenizer(), step)
 
 
-def _versions() -> dict[str, str]:
+def library_versions() -> dict[str, str]:
     libraries = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {"flexrel": __version__, "python": platform.python_version(), **libraries}

@@ -71,3 +71,9 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
     printed = subprocess.check_output(command, cwd=project, env=os.environ | {"PYTHONPATH": str(installed)}, text=True)
     assert printed.startswith(str(installed))
     assert len(losses(project / "run")) == 2
+
+
+def test_a_model_that_evaluation_needs_is_missed_before_training(flexrel, tmp_path):
+    task = ["--config.eval.tasks=region_classification_sampled", f"--config.eval.text_tower={tmp_path / 'absent'}"]
+    assert "absent: does not exist" in flexrel("train", *TINY, *task, "--workdir", tmp_path / "run", status=1).err
+    assert not (tmp_path / "run").exists()

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from flexrel_jax.inference import decoding
+from flexrel_jax.inference.call_sizes import Work
 from flexrel_jax.inference.predictor import Predictor
 from flexrel_jax.inference.prompts import Prompt, Sampling, encode_prompts
 from flexrel_jax.input_pipeline.formats.images import load_pixels
@@ -88,3 +89,17 @@ def test_a_sample_depends_on_the_seed_and_not_on_the_batch():
 def test_the_nucleus_is_the_smallest_set_that_reaches_top_p():
     kept = np.isfinite(decoding.nucleus(np.log([0.1, 0.5, 0.15, 0.25]), 0.8))
     assert kept.tolist() == [False, True, True, True]
+
+
+def test_a_device_with_little_memory_takes_smaller_calls_to_the_same_results(monkeypatch):
+    boxes = [np.tile(image_boxes, (5, 1)) for image_boxes in BOXES]
+    texts = ["red", "blue", "green"]
+    shapes = []
+    scores = []
+    for budget in (2**30, 1):
+        monkeypatch.setattr("flexrel_jax.distributed.mesh._BYTES_FOR_A_CALL", budget)
+        predictor = Predictor(random_model(attention="literal")[1], FLOAT32)
+        shapes.append(predictor.sizes.shape(Work(sequences=1, bytes_each=1), images=2, typical_boxes=8))
+        scores.append(np.concatenate(predictor.log_likelihood(predictor.scene(pixels(2)), boxes, texts, Style.LABEL)))
+    assert shapes == [(2, 4), (1, 1)]
+    np.testing.assert_allclose(*scores, atol=1e-4)

@@ -66,6 +66,9 @@ class EvaluationTask(abc.ABC):
     def set_up(self) -> None:  # noqa: B027
         """Checks that the task can run, before any long work."""
 
+    def fetch_models(self) -> None:  # noqa: B027
+        """Loads each published model that the task will use, and lets it go again."""
+
     def settings(self) -> object:
         """Gives all that `predict` depends on besides the model and the data. Saved predictions are kept under it."""
         return None

@@ -27,6 +27,7 @@ from flexrel_jax.input_pipeline.support.files import as_path, read_bytes
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pictures.drawing import Marked
+from flexrel_jax.pretrained.owl.detector import Detector
 
 _BUILT_IN_BOXES = {
     "merged": "the merged ground-truth boxes",
@@ -80,6 +81,10 @@ class DenseCaptioning(EvaluationTask):
         if not self.config.data.eval.max_images:  # a part of the data would lack most of the file's images
             known = {record.image_id for record in self.source}
             prediction_files.require_known(path, "image", self._from_file, known)
+
+    def fetch_models(self) -> None:
+        if self._options.boxes == "proposals":
+            Detector(self.config.eval.detector)
 
     def settings(self) -> object:
         options = self._options

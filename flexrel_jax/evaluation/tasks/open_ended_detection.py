@@ -27,7 +27,7 @@ from flexrel_jax.models.config import FLOAT32
 from flexrel_jax.models.prefixes import Scene
 from flexrel_jax.pictures.drawing import Marked
 from flexrel_jax.pictures.figures import new_figure
-from flexrel_jax.pretrained.owl.detector import Found
+from flexrel_jax.pretrained.owl.detector import Detector, Found
 from flexrel_jax.pretrained.text_embedder import TextEmbedder
 from flexrel_jax.pretrained.text_models import load_text_embedder
 
@@ -77,6 +77,10 @@ class OpenEndedDetection(EvaluationTask):
             f"its own, by {self.config.relational.text_model}. The baseline asks the detector for the names in "
             f"{options.object_names or 'our whole-image captions'}."
         )
+
+    def fetch_models(self) -> None:
+        Detector(self.config.eval.detector)
+        load_text_embedder(self.config.relational.text_model, self.config.model.embedding_size, FLOAT32)
 
     def settings(self) -> object:
         return self.config.eval.proposals, self.config.eval.detector, self._names

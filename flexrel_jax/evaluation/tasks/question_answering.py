@@ -22,6 +22,7 @@ from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.llm import questions as prompts
 from flexrel_jax.llm.client import LanguageModel, Messages
 from flexrel_jax.models.prefixes import Scene
+from flexrel_jax.pretrained.owl.detector import Detector
 
 _PAPER = {"vqav2": 0.656, "gqa": 0.488, "okvqa": 0.521, "vizwiz": 0.418, "msrvtt_qa": 0.250, "msvd_qa": 0.395}
 _ANSWER_TOKENS = 12
@@ -46,6 +47,9 @@ class QuestionAnswering(EvaluationTask):
             f"{self.config.eval.llm.model} answers from captions of up to {self.config.eval.question_boxes} boxes, "
             "made without the question. A question that gets no answer counts as wrong."
         )
+
+    def fetch_models(self) -> None:
+        Detector(self.config.eval.detector)
 
     def settings(self) -> object:
         return self.config.eval.question_boxes, self.config.eval.detector

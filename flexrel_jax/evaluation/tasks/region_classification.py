@@ -96,6 +96,9 @@ class SampledClassification(RegionClassification):
             f"embedding by {self.config.eval.text_tower} is compared with each class name's."
         )
 
+    def fetch_models(self) -> None:
+        load_text_tower(self.config.eval.text_tower, FLOAT32)
+
     def settings(self) -> object:
         return self.source.class_names, self.config.seed
 

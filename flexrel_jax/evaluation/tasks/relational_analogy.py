@@ -116,6 +116,10 @@ class RelationalAnalogy(EvaluationTask):
     def _dino(self) -> Dino:
         return Dino(self._options.dinov2)
 
+    def fetch_models(self) -> None:
+        Siglip(self._options.siglip)
+        Dino(self._options.dinov2)
+
     def settings(self) -> object:
         # The source's fingerprint covers these boxes only if its anonymous captions were asked for.
         boxes = [[pair.box for pair in pairs] for pairs in self._pairs.values()]

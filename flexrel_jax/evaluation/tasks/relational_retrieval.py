@@ -86,6 +86,10 @@ class RelationalRetrieval(EvaluationTask):
         if options.judge:
             self.protocol += f" judge is {self.config.eval.llm.model}'s 0 to 10."
 
+    def fetch_models(self) -> None:
+        load_text_embedder(self.config.relational.text_model, self.config.model.embedding_size, FLOAT32)
+        self._baselines.fetch_models()
+
     def settings(self) -> object:
         options = self._options
         return options.baselines, options.siglip, options.dinov2, self.config.eval.image_caption_length

@@ -67,6 +67,7 @@ class Baselines:
     def __init__(self, config: Config, skips: SkipReport) -> None:
         self._config = config
         self._options = config.eval.retrieval
+        self._needs_siglip = "siglip" in self._options.baselines or "siglip_tuned" in self._options.baselines
         self._skips = skips
         self._files = {as_path(name).stem: read_embedding_file(name) for name in self._options.embedding_files}
         self._encoder_is_siglip: dict[str, bool] = {}  # by the model's fingerprint
@@ -78,6 +79,12 @@ class Baselines:
     @functools.cached_property
     def _dino(self) -> Dino:
         return Dino(self._options.dinov2)
+
+    def fetch_models(self) -> None:
+        if self._needs_siglip:
+            Siglip(self._options.siglip)
+        if "dinov2" in self._options.baselines:
+            Dino(self._options.dinov2)
 
     def _shares_siglip(self, subject: Subject) -> bool:
         """Says whether the model's encoder is the baseline's SigLIP, whose features then need only pooling."""
@@ -104,7 +111,7 @@ class Baselines:
 
         baselines = self._options.baselines
         vectors = {OURS: np.concatenate(subject.predictor.embed(scene, whole_image_boxes(records)))}
-        if "siglip" in baselines or "siglip_tuned" in baselines:
+        if self._needs_siglip:
             if self._shares_siglip(subject):
                 vectors["siglip"] = self._siglip.pool(scene.features)
             else:

@@ -15,7 +15,7 @@ from flexrel_jax.distributed import mesh as meshes
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.formats.images import resize
 from flexrel_jax.models.config import ComputeConfig
-from flexrel_jax.pretrained.image_batches import replicated_variables
+from flexrel_jax.pretrained.image_batches import batch_size_for, replicated_variables
 from flexrel_jax.pretrained.owl.conversion import load_owl
 from flexrel_jax.pretrained.owl.module import Candidates
 
@@ -72,8 +72,8 @@ class Detector:
 
     def __init__(self, name: str, compute: ComputeConfig | None = None) -> None:
         self._mesh = meshes.local_mesh()
-        self.batch_size = meshes.images_at_once(self._mesh)
         owl = load_owl(name, meshes.compute_for(compute or ComputeConfig(remat="none"), self._mesh))
+        self.batch_size = batch_size_for(owl.module.size, owl.image_size, owl.module.patch)
         self._text = owl.text
         self._image_size = owl.image_size
         self._pads_to_square = owl.pads_to_square
@@ -110,12 +110,12 @@ class Detector:
 
     def propose(self, image: Prepared, most: int) -> Found:
         """Finds up to `most` different boxes that are likeliest to hold an object."""
-        candidates, boxes = self._candidates([image])
+        candidates, boxes = self._candidates([image], rows=self._mesh.size)
         logits = candidates.objectness
         if logits is None:
             vectors = self._embed(set(GENERIC_QUERIES))
             queries = np.array([vectors[query] for query in GENERIC_QUERIES])
-            logits = candidates.logits(jnp.tile(queries, (self.batch_size, 1, 1))).max(axis=-1)
+            logits = candidates.logits(jnp.tile(queries, (self._mesh.size, 1, 1))).max(axis=-1)
         return _distinct(boxes[0], np.asarray(jax.nn.sigmoid(logits[0])), most)
 
     def _embed(self, phrases: set[str]) -> dict[str, np.ndarray]:
@@ -127,12 +127,14 @@ class Detector:
         self._phrase_cache.update(vectors)
         return vectors
 
-    def _candidates(self, images: Sequence[Prepared]) -> tuple[Candidates, list[Float[np.ndarray, "patches 4"]]]:
+    def _candidates(
+        self, images: Sequence[Prepared], rows: int
+    ) -> tuple[Candidates, list[Float[np.ndarray, "patches 4"]]]:
         """Runs the image tower on one batch, and also gives each patch's box as fractions of its image.
 
-        Copies of the first image fill the batch, and both results include them.
+        Copies of the first image fill the batch's `rows`, and both results include them.
         """
-        filled = [*images] + [images[0]] * (self.batch_size - len(images))
+        filled = [*images] + [images[0]] * (rows - len(images))
         pixels = np.stack([image.pixels for image in filled])
         candidates = self._apply(self._variables, jax.device_put(pixels, meshes.by_batch(self._mesh)))
         boxes = []
@@ -142,7 +144,7 @@ class Detector:
 
     def _match(self, images: Sequence[Prepared], queries: list[list[np.ndarray]], most: int) -> list[list[Found]]:
         """Finds the boxes for one batch of images, each with its own query vectors."""
-        candidates, boxes = self._candidates(images)
+        candidates, boxes = self._candidates(images, self.batch_size)
         wanted = 1 if most == 1 else most * _CANDIDATES_PER_BOX
         count = min(wanted, len(boxes[0]))
         # A box that lies wholly in OWLv2's padding must not take a phrase's place.

@@ -1,6 +1,7 @@
 """SigLIP's image embedding, a baseline that measures how images look."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from flexrel_jax.models.flexrel import unit_length
 from flexrel_jax.models.vit import scale_pixels
 from flexrel_jax.models.weights import Weights, under
 from flexrel_jax.pretrained.hub import model_config, tower_size
-from flexrel_jax.pretrained.image_batches import in_fixed_batches, local_compute, replicated_variables
+from flexrel_jax.pretrained.image_batches import batch_size_for, in_fixed_batches, local_compute, replicated_variables
 from flexrel_jax.pretrained.siglip.conversion import load_siglip
 from flexrel_jax.pretrained.siglip.image_tower import AttentionPool, PooledViT
 
@@ -28,6 +29,7 @@ class Siglip:
         patch = vision_config.get("patch_size", 16)
         config = EncoderConfig(f"B/{patch}", **dataclasses.asdict(size))
         self._image_size = vision_config.get("image_size", 224) // patch * patch
+        self._batch_size = batch_size_for(size, self._image_size, patch)
         self._weights = load_siglip(name, config, self._image_size, with_pool=True)
         self._variables = replicated_variables(self._weights)
         tower: Any = PooledViT(config, local_compute())
@@ -45,7 +47,8 @@ class Siglip:
 
     def embed(self, images: Sequence[Image.Image]) -> Float[np.ndarray, "images width"]:
         """Embeds each image as a unit vector."""
-        return in_fixed_batches(lambda pixels: self._embed(self._variables, pixels), images, self._image_size)
+        embed_batch = functools.partial(self._embed, self._variables)
+        return in_fixed_batches(embed_batch, images, self._image_size, self._batch_size)
 
     def is_encoder_of(self, weights: Weights) -> bool:
         """Says whether a FlexRel model with these weights has this very tower as its encoder."""
