@@ -1,8 +1,9 @@
 """A small decoder on frozen SigLIP-B/16, for a COCO folder. It trains on two cores in about an hour.
 
---config coco_small:data_dir=/path/to/coco[,max_images=3000][,slow_tasks]
+--config coco_small:data_dir=/path/to/coco[,max_images=3000][,slow_tasks][,prepared]
 
 slow_tasks  also evaluates, on 20 images, the paper's region classification and open-ended detection
+prepared    says that data_dir is the output of `flexrel prepare`
 """
 
 from collections.abc import Callable
@@ -10,10 +11,11 @@ from collections.abc import Callable
 from ml_collections import ConfigDict
 
 from flexrel_jax import base_config, parse_options
+from flexrel_jax.config.prepared_data import use_prepared
 
 
 def get_config(options: str = "") -> ConfigDict:
-    given = parse_options(options, data_dir="", max_images=3000, slow_tasks=False)
+    given = parse_options(options, data_dir="", max_images=3000, slow_tasks=False, prepared=False)
     config = base_config()
     config.total_steps = 1500
     config.batch_size = 16
@@ -23,6 +25,7 @@ def get_config(options: str = "") -> ConfigDict:
     coco = {"kind": "coco", "path": given.data_dir, "max_images": given.max_images}
     config.data.train = {"coco": {**coco, "split": "train"}}
     config.data.eval = {**coco, "split": "val"}
+    use_prepared(config, given.prepared)
     config.data.max_regions = 48
     config.data.max_region_tokens = 32
     config.data.token_budget = 192

@@ -1,11 +1,12 @@
 """relsim's settings on the full model: batch 64, AdamW at 1e-4, 15k steps, 448 px.
 
---config relsim:train=FILE,test=FILE,images=DIR[,distractors=FILE][,init_from=MODEL]
+--config relsim:train=FILE,test=FILE,images=DIR[,distractors=FILE][,init_from=MODEL][,prepared]
 
 train, test, distractors  relsim's published .jsonl files
 images                    the folder of their <image_hash>.png files
 init_from                 a FlexRel model, or a SmolVLM, which is tuned with LoRA at its own image size as relsim
                           tunes its backbone; without one, the decoder starts at random
+prepared                  says that the three are the output of `flexrel prepare`; test's split is called test
 
 For the VLM judge, add --config.eval.retrieval.judge=true with eval.llm.endpoint and eval.llm.model.
 """
@@ -13,11 +14,12 @@ For the VLM judge, add --config.eval.retrieval.judge=true with eval.llm.endpoint
 from ml_collections import ConfigDict
 
 from flexrel_jax import load_config, model_settings, parse_options
+from flexrel_jax.config.prepared_data import use_prepared
 
 
 def get_config(options: str = "") -> ConfigDict:
-    given = parse_options(options, train="", test="", distractors="", images="", init_from="")
-    config = load_config("flexrel_so400m")
+    given = parse_options(options, train="", test="", distractors="", images="", init_from="", prepared=False)
+    config = load_config("flexrel_so400m:localized=DATASET")  # for no crops; the data is named below
     if given.init_from:
         config.update(init_from=given.init_from, model=model_settings(given.init_from), tokenizer="")
     if config.model.backbone.name:
@@ -35,6 +37,7 @@ def get_config(options: str = "") -> ConfigDict:
     config.data.eval = {**files, "path": given.test, "split": "test"}
     if given.distractors:
         config.data.distractors = {**files, "path": given.distractors}
+    use_prepared(config, given.prepared)
     config.data.update(max_regions=1, max_region_tokens=126, token_budget=128)
     config.relational.text_tokens = 128
 

@@ -13,6 +13,7 @@ from flexrel_jax.cli.eval import print_outcome
 if TYPE_CHECKING:
     from etils import epath
 
+    from flexrel_jax.config.loading import ConfigFile
     from flexrel_jax.config.schema import Config
 
 
@@ -29,24 +30,29 @@ def run(args: argparse.Namespace) -> int:
     from flexrel_jax.config.loading import ConfigFile
     from flexrel_jax.distributed import processes
 
-    config = ConfigFile(args.config).load(args.overrides)
+    file = ConfigFile(args.config)
+    file.load(args.overrides)  # a mistake shows before the hosts wait for each other
     with processes.joined(args.coordinator, args.num_processes, args.process_id):
-        return _train(config, args)
+        return _train(file, args)
 
 
-def _train(config: "Config", args: argparse.Namespace) -> int:
+def _train(file: "ConfigFile", args: argparse.Namespace) -> int:
     from flexrel_jax.distributed import processes
     from flexrel_jax.distributed.stopping import exit_status
     from flexrel_jax.evaluation.evaluator import Evaluator
     from flexrel_jax.storage.workdir import Workdir
     from flexrel_jax.training.loop import Trainer
+    from flexrel_jax.training.start import config_for
 
     workdir = Workdir(args.workdir)
+    config = config_for(workdir, file, args.overrides)
     has_tasks = config.eval.tasks or config.eval.extra_tasks
     evaluator = Evaluator(config, workdir.evaluation) if has_tasks else None
     trainer = Trainer(config, workdir)  # second, so that all data is checked before a tokenizer trains
     if evaluator:
         evaluator.warn_of_overlap(trainer.data.sources)
+        if not trainer.finished:
+            evaluator.fetch_models()
     trainer.run(evaluator, args.profile)
     if trainer.stopped_by:
         cause = "Ctrl-C" if trainer.stopped_by == signal.SIGINT else "SIGTERM"

@@ -10,6 +10,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from flexrel_jax.config import recipes
 from flexrel_jax.config.keys import flatten_keys
 from flexrel_jax.config.overrides import apply_override
 from flexrel_jax.config.schema import Config
@@ -61,7 +62,8 @@ class ConfigFile:
         Args:
             overrides: New values by dotted key. A value is as typed on a command line, or already parsed.
         """
-        values = self.values()
+        with recipes.following(overrides.get("recipe")):
+            values = self.values()
         with values.unlocked():
             for key, value in overrides.items():
                 apply_override(values, key, value)

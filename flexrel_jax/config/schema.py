@@ -12,6 +12,8 @@ from flexrel_jax.input_pipeline.rows import QUERY_TOKENS
 from flexrel_jax.input_pipeline.sources.base import SourceConfig
 from flexrel_jax.models.config import ComputeConfig, ModelConfig
 
+NEWEST_RECIPE = 2  # see recipes.py
+
 Beta = Annotated[float, Field(ge=0, lt=1)]
 Length = Annotated[int, Field(ge=1, le=vocabulary.MAX_WORDS)]
 Multipliers = tuple[tuple[str, NonNegativeFloat], ...]  # (pattern, factor); the first match decides
@@ -34,8 +36,14 @@ class DataConfig:
     token_budget: PositiveInt = 128
     style_weights: StyleWeights = StyleWeights()
     shuffle_block: NonNegativeInt = 0
+    lanes: NonNegativeInt = 0
+    smallest_crop: Annotated[float, Field(gt=0, le=1)] = 1.0
     cache_features: bool = True
     cache_dir: str = ""
+
+    def __post_init__(self) -> None:
+        if self.lanes and not self.shuffle_block:
+            raise ValueError("lanes read one block at a time, so they need a shuffle_block, such as 4096")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,6 +154,7 @@ class EvalConfig:
 
 @dataclasses.dataclass(frozen=True)
 class Config:
+    recipe: Annotated[int, Field(ge=1, le=NEWEST_RECIPE)] = 1
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     total_steps: PositiveInt = 400_000
     batch_size: PositiveInt = 4096

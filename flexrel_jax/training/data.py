@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from flexrel_jax.config.schema import Config
-from flexrel_jax.input_pipeline.order import DataOrder
+from flexrel_jax.input_pipeline.order import DataOrder, Lanes
 from flexrel_jax.input_pipeline.packing import Packer
-from flexrel_jax.input_pipeline.records import Record, Style
+from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.input_pipeline.sampling import TrainingRows
 from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
 from flexrel_jax.input_pipeline.sources.catalogue import open_checked_source
@@ -29,6 +29,7 @@ from flexrel_jax.training.program import row_layout
 
 logger = logging.getLogger(__name__)
 
+_MOST_SENSIBLE_EPOCHS = 500
 _TOKENIZER_IMAGES = 10_000
 _TOKENIZER_TEXTS_PER_IMAGE = 200
 
@@ -72,16 +73,10 @@ class TrainingData:
         return ModelFacts(config.model, text_model, tuple(sorted(labels)))
 
     def rows(
-        self, tokenizer: Tokenizer, text_embedder: TextEmbedder | None, load_image: Callable[[Record], np.ndarray]
+        self, tokenizer: Tokenizer, text_embedder: TextEmbedder | None, load_image: Callable[..., np.ndarray]
     ) -> TrainingRows:
         """The function from a position in the run to its row."""
         data = self._config.data
-        order = DataOrder(
-            sizes=[len(source) for source in self.sources.values()],
-            weights=[data.train[name].weight for name in self.sources],
-            seed=self._config.seed,
-            shuffle_block=data.shuffle_block,
-        )
         packer = Packer(
             layout=row_layout(self._config),
             tokenizer=tokenizer,
@@ -89,7 +84,32 @@ class TrainingData:
             style_weights=dataclasses.astuple(data.style_weights),
             skips=self.skips,
         )
-        return TrainingRows(list(self.sources.values()), order, packer, load_image)
+        return TrainingRows(list(self.sources.values()), self._order(), packer, load_image, data.smallest_crop)
+
+    def epochs(self) -> dict[str, float]:
+        """How many passes the whole run makes over each source."""
+        positions = self._config.total_steps * self._config.batch_size
+        return dict(zip(self.sources, self._order().epochs(positions), strict=True))
+
+    def warn_of_many_epochs(self) -> None:
+        for name, epochs in self.epochs().items():
+            if epochs > _MOST_SENSIBLE_EPOCHS:
+                logger.warning(
+                    "Warning: this run makes %s passes over the %s images of data.train.%s, so the model may learn "
+                    "them by heart. Lower total_steps, or add data.",
+                    *(f"{epochs:,.0f}", f"{len(self.sources[name]):,}", name),
+                )
+
+    def _order(self) -> DataOrder:
+        config = self._config
+        lane_count = math.gcd(config.data.lanes, config.batch_size)
+        return DataOrder(
+            sizes=[len(source) for source in self.sources.values()],
+            weights=[config.data.train[name].weight for name in self.sources],
+            seed=config.seed,
+            shuffle_block=config.data.shuffle_block,
+            lanes=Lanes(lane_count, config.batch_size // lane_count) if config.data.lanes else None,
+        )
 
     def tokenizer(self, workdir: Workdir) -> Tokenizer:
         """The run's tokenizer, which must fit the model's vocabulary."""

@@ -54,8 +54,7 @@ class ImageSample(NamedTuple):
             compared = sorted(before.keys() & now.keys())
             changed = [position for position in compared if before[position] != now[position]]
             if changed:
-                record = self.sources[name][changed[0]]
-                example = record.image if isinstance(record.image, str) else f"image {record.image_id}"
+                example = self.sources[name][changed[0]].image_name
                 raise InputError(
                     f"{path.parent}: cannot resume, as data.train.{name} has other images under the same captions: "
                     f"{len(changed)} of the {len(compared)} compared differ, such as {example}.\n"

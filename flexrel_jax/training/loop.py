@@ -17,7 +17,6 @@ from flexrel_jax.distributed import processes
 from flexrel_jax.distributed.stopping import TrainingStop
 from flexrel_jax.input_pipeline.batches import training_batches
 from flexrel_jax.input_pipeline.formats.images import load_pixels
-from flexrel_jax.input_pipeline.records import Record
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import cache_root, write_json
 from flexrel_jax.models.weights import Weights, under
@@ -73,6 +72,7 @@ class Trainer:
         if self.step:
             check_resumable(workdir, config, self.tokenizer, self.data.describe())
             self._image_sample.check_against(workdir.image_hashes)
+        self.data.warn_of_many_epochs()
         self.facts = self.data.model_facts(workdir)
         self.mesh = meshes.build_mesh(config.mesh, config.model, jax.devices())
         self.program = TrainProgram(config, self.mesh, self.data.relational)
@@ -111,15 +111,16 @@ class Trainer:
         batches = self._batches()
         self._log_size()
         train_step = self.program.compile()
-        text_weights = self._place_text_weights()
+        text_weights = meshes.replicate(self.text_embedder.weights if self.text_embedder else {}, self.mesh)
         throughput = Throughput(self.program)
         pending = PendingMetrics(throughput)
         trace_start = min(self.step + _STEPS_BEFORE_PROFILE, self.config.total_steps - 1) if profile else math.inf
 
+        processes.barrier("compiled")
         with TrainingStop() as stop, contextlib.ExitStack() as trace:
             while not self.finished:
                 if self.step == trace_start:
-                    trace.enter_context(jax.profiler.trace(self.workdir.tensorboard))
+                    trace.enter_context(log.profiling())
                 with throughput.waiting_for_input():
                     batch = next(batches)
                 self.state, metrics = train_step(self.state, text_weights, batch, np.int32(self.step))
@@ -127,21 +128,24 @@ class Trainer:
                 pending.add(self.step, metrics)
 
                 due = self._due(stop.is_due(self.step))
-                if due.log or due.save or due.evaluate:
+                if due.log or due.save:
                     values = pending.read_newest()  # raises if the step diverged, before it can be saved
                 if due.log:
                     self._log(log, values | throughput.report())
                 if due.save:
                     self._lock.check_held()
+                    log.flush()
                     checkpoints.save(self.step, self.state._asdict())
                     self._report_skips(aloud=self.finished or due.stop)
                 if self.step == trace_start + _PROFILED_STEPS:
                     trace.close()
+                if due.stop or due.evaluate or self.finished:
+                    checkpoints.wait()  # from here on, SIGTERM may end the process
                 if due.stop and not self.finished:
                     self.stopped_by = stop.received or signal.SIGTERM  # it may have come to another process
                     return
                 if due.evaluate and evaluate:
-                    with throughput.paused():
+                    with throughput.paused(), stop.suspended():
                         log.write_scores(self.step, evaluate(self._snapshot()))
 
     def _due(self, stop_requested: bool) -> _Due:
@@ -149,10 +153,11 @@ class Trainer:
             return steps > 0 and self.step % steps == 0
 
         ending = self.finished or stop_requested
+        evaluate = not ending and every(self.config.eval_steps)  # `run` evaluates the last step
         return _Due(
             log=self.finished or every(self.config.log_steps),
-            save=ending or every(self.config.ckpt_steps),
-            evaluate=not ending and every(self.config.eval_steps),  # `run` evaluates the last step
+            save=ending or evaluate or every(self.config.ckpt_steps),
+            evaluate=evaluate,
             stop=stop_requested,
         )
 
@@ -165,12 +170,6 @@ class Trainer:
         if relational.weight:
             logger.warning("The data has no anonymous captions, so the relational head is not trained.")
         return None
-
-    def _place_text_weights(self) -> Weights:
-        if self.text_embedder is None:
-            return {}
-        replicate = functools.partial(meshes.place, sharding=meshes.replicated(self.mesh))
-        return jax.tree.map(replicate, self.text_embedder.weights)
 
     def _prepare_workdir(self) -> None:
         """Lets one process describe the run, once all of them have read what was there."""
@@ -190,17 +189,12 @@ class Trainer:
     def _batches(self) -> Iterator[Batch]:
         """Gives the global batch of each remaining step. This process makes only the rows of its own devices."""
         batch_size = self.config.batch_size
-
-        def to_devices(local_part: np.ndarray) -> jax.Array:
-            global_shape = (batch_size, *local_part.shape[1:])
-            return jax.make_array_from_process_local_data(meshes.by_batch(self.mesh), local_part, global_shape)
-
         rows = self.data.rows(self.tokenizer, self.text_embedder, self._image_loader())
         steps = range(self.step, self.config.total_steps)
         local_batches = training_batches(rows, steps, batch_size, meshes.local_rows(self.mesh, batch_size))
-        return (jax.tree.map(to_devices, batch) for batch in local_batches)
+        return map(self.program.global_batch, local_batches)
 
-    def _image_loader(self) -> Callable[[Record], np.ndarray]:
+    def _image_loader(self) -> Callable[..., np.ndarray]:
         """Gives the function that loads a record's pixels, or else its features, which are all computed now."""
         if self.program.encoder_mode != "cached":
             return functools.partial(load_pixels, size=self.config.model.input_size)

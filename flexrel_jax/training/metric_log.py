@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Self
 
+import jax
 import tensorflow as tf
 from clu import metric_writers
 
-from flexrel_jax.input_pipeline.support.files import append, is_remote, write_atomically, writing
+from flexrel_jax.input_pipeline.support.files import append, write_atomically, writing
+from flexrel_jax.input_pipeline.support.staged_folder import StagedFolder
 from flexrel_jax.storage.workdir import Workdir
 
 
@@ -17,16 +19,16 @@ class MetricLog:
     """The log of a run's metrics. Opening it drops the steps past the checkpoint, which will be run again."""
 
     def __init__(self, workdir: Workdir, resumed_step: int, enabled: bool) -> None:
-        """A log that is not `enabled`, as on every process but one, writes nothing."""
-        self._path = workdir.metrics
+        """A log that is not `enabled`, as on every process but one, writes no metrics."""
         self._enabled = enabled
+        self._staged = StagedFolder(workdir.path)
+        self._local = Workdir(self._staged.local)
         if enabled:
             kept = [entry for entry in workdir.read_metrics() if entry["step"] <= resumed_step]
-            self._text = "".join(map(_as_line, kept))
-            write_atomically(self._path, self._text.encode())
-            self._writing_events = functools.partial(writing, workdir.tensorboard, tf.errors.OpError)
+            write_atomically(self._local.metrics, b"".join(map(_as_line, kept)))
+            self._writing_events = functools.partial(writing, self._local.tensorboard, tf.errors.OpError)
             with self._writing_events():
-                self._tensorboard = metric_writers.SummaryWriter(str(workdir.tensorboard))
+                self._tensorboard = metric_writers.SummaryWriter(str(self._local.tensorboard))
 
     def __enter__(self) -> Self:
         return self
@@ -35,13 +37,13 @@ class MetricLog:
         if self._enabled:
             with contextlib.suppress(tf.errors.OpError):  # a full disk, which whatever failed first has reported
                 self._tensorboard.close()
+        self._staged.close()
 
     def write(self, step: int, metrics: Mapping[str, float]) -> None:
         """Records a train step's metrics."""
         if self._enabled:
-            self._append(_as_line({"step": step, **metrics}))
-            with self._writing_events():
-                self._tensorboard.write_scalars(step, metrics)
+            append(self._local.metrics, _as_line({"step": step, **metrics}))
+            self._write_events(step, metrics)
 
     def write_scores(self, step: int, results: Mapping[str, Mapping[str, float]]) -> None:
         """Shows an evaluation's scores in TensorBoard. The evaluator writes its own files."""
@@ -50,16 +52,25 @@ class MetricLog:
         scalars: dict[str, float] = {}
         for task, scores in results.items():
             scalars |= {f"{task}/{metric}": value for metric, value in scores.items()}
+        self._write_events(step, scalars)
+
+    def flush(self) -> None:
+        """Makes sure that all that was logged is in the workdir, as it must be before a checkpoint of its step."""
+        self._staged.upload()
+
+    @contextlib.contextmanager
+    def profiling(self) -> Iterator[None]:
+        """Writes a profiler trace of the block for TensorBoard."""
+        with jax.profiler.trace(self._local.tensorboard):
+            yield
+        self.flush()
+
+    def _write_events(self, step: int, scalars: Mapping[str, float]) -> None:
         with self._writing_events():
             self._tensorboard.write_scalars(step, scalars)
-
-    def _append(self, line: str) -> None:
-        if is_remote(self._path):  # an object in a bucket can only be replaced
-            self._text += line
-            write_atomically(self._path, self._text.encode())
-        else:
-            append(self._path, line.encode())
+            self._tensorboard.flush()
+        self._staged.upload_if_due()
 
 
-def _as_line(entry: Mapping[str, float]) -> str:
-    return json.dumps(entry) + "\n"
+def _as_line(entry: Mapping[str, float]) -> bytes:
+    return f"{json.dumps(entry)}\n".encode()

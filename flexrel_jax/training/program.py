@@ -1,13 +1,13 @@
 """The train step of a config on a mesh, as shapes and shardings. It needs no data, so `flexrel plan` shares it."""
 
 import functools
+import math
 import re
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
 
 from flexrel_jax.config.schema import Config
 from flexrel_jax.distributed import mesh as meshes
@@ -73,7 +73,7 @@ def _import_extra_losses(config: Config) -> dict[str, ExtraLoss]:
     }
 
 
-def _check_sizes(config: Config, mesh: Mesh, relational: bool) -> None:
+def _check_sizes(config: Config, mesh: meshes.AnyMesh, relational: bool) -> None:
     shards = meshes.batch_shards(mesh)
     if config.batch_size % (shards * config.microbatches):
         raise InputError(
@@ -87,7 +87,7 @@ def _check_sizes(config: Config, mesh: Mesh, relational: bool) -> None:
 class TrainProgram:
     """Everything about a run's train step that is known before any data is read."""
 
-    def __init__(self, config: Config, mesh: Mesh, relational: bool) -> None:
+    def __init__(self, config: Config, mesh: meshes.AnyMesh, relational: bool) -> None:
         """`relational` says whether there is a relational loss to compute."""
         _check_sizes(config, mesh, relational)
         self.config = config
@@ -100,7 +100,7 @@ class TrainProgram:
 
         self.encoder_mode: flops.EncoderMode = "trained"
         if encoder_is_frozen(config, weights):
-            self.encoder_mode = "cached" if config.data.cache_features else "frozen"
+            self.encoder_mode = "cached" if config.data.cache_features and config.data.smallest_crop == 1 else "frozen"
         text_embedder = text_module(config.relational.text_model, config.model.embedding_size, self.model.compute)
         self.objective = Objective(
             self.model,
@@ -126,6 +126,7 @@ class TrainProgram:
         placed = {name: meshes.place(array, shardings.weights[name]) for name, array in loaded.items()}
         return state._replace(weights=state.weights | placed)
 
+    @functools.cached_property
     def batch_shapes(self) -> Row[jax.ShapeDtypeStruct]:
         """The shape and sharding of each array of the global batch."""
         model = self.config.model
@@ -140,12 +141,15 @@ class TrainProgram:
         return jax.tree.map(batched, self.layout.empty_row(image))
 
     def compile(self) -> jax.stages.Compiled:
-        """Compiles `train_step` as a function of (state, text weights, batch, step) that reuses the state's buffers."""
+        return self.trace().lower().compile()
+
+    def trace(self) -> jax.stages.Traced:
+        """Traces `train_step` as a function of (state, text weights, batch, step) that reuses the state's buffers."""
         text_embedder = self.objective.text_embedder
         text_shapes = {} if text_embedder is None else text_weight_shapes(text_embedder)
 
         def step(*arguments: Any) -> Any:
-            with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+            with meshes.tracing_for(self.mesh):
                 return train_step(self.objective, self.optimizer, *arguments)
 
         replicated = meshes.replicated(self.mesh)
@@ -156,7 +160,22 @@ class TrainProgram:
             out_shardings=(state_shardings, replicated),
             donate_argnums=0,
         )
-        return jitted.lower(self.state_shapes, text_shapes, self.batch_shapes(), np.int32(0)).compile()
+        return jitted.trace(self.state_shapes, text_shapes, self.batch_shapes, np.int32(0))
+
+    def global_batch(self, local_rows: Row[np.ndarray]) -> Row[jax.Array]:
+        """Joins each process's own rows of a batch, which `meshes.local_rows` lists."""
+
+        def to_devices(local_part: np.ndarray, whole: jax.ShapeDtypeStruct) -> jax.Array:
+            return jax.make_array_from_process_local_data(whole.sharding, local_part, whole.shape)
+
+        return jax.tree.map(to_devices, local_rows, self.batch_shapes)
+
+    def full_batch_flops(self) -> float:
+        """The model FLOPs of a step whose rows are all full."""
+        layout = self.layout
+        segments_per_row = layout.max_regions + (layout.queries if self.config.relational.weight else 0)
+        tokens_per_row = min(layout.token_budget, math.prod(layout.token_shape))
+        return self.step_flops(self.config.batch_size * segments_per_row, self.config.batch_size * tokens_per_row)
 
     def step_flops(self, segments: float, tokens: float) -> float:
         """The model FLOPs of a step whose batch has this many segments and text tokens in all."""

@@ -2,9 +2,11 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from flexrel_jax.config.keys import flatten_keys
+from flexrel_jax.config.loading import ConfigFile
 from flexrel_jax.config.schema import Config
 from flexrel_jax.config.validation import as_stored
 from flexrel_jax.input_pipeline.support.errors import InputError
@@ -27,6 +29,8 @@ _FIXED_FOR_A_RUN = (
     "data.token_budget",
     "data.style_weights.",
     "data.shuffle_block",
+    "data.lanes",
+    "data.smallest_crop",
     "relational.queries",
     "relational.text_tokens",
 )
@@ -40,6 +44,14 @@ class _Change(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.key}: {self.before} -> {self.now}"
+
+
+def config_for(workdir: Workdir, file: ConfigFile, overrides: Mapping[str, Any]) -> Config:
+    """Loads a config to train in a workdir. A run that has a checkpoint there keeps the defaults that it began with."""
+    config = file.load(overrides)
+    if config.recipe == 1 or not workdir.latest_step():
+        return config
+    return file.load({"recipe": workdir.read_config().recipe, **overrides})
 
 
 def check_resumable(workdir: Workdir, config: Config, tokenizer: Tokenizer, data: dict[str, Any]) -> None:

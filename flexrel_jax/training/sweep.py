@@ -20,6 +20,7 @@ from flexrel_jax.distributed.stopping import StopSignals
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import in_layout, read_json, write_json
 from flexrel_jax.storage.workdir import Workdir
+from flexrel_jax.training.start import config_for
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +100,7 @@ def list_runs(spec: str, overrides: Mapping[str, str], folder: epath.Path) -> li
         workdir = Workdir(folder / _folder_name(index, settings))
         flags = [f"--config.{key}={value}" for key, value in run_overrides.items()]
         arguments = [f"--config={spec}", *flags, f"--workdir={workdir.path}"]
-        runs.append(SweepRun(index, settings, file.load(run_overrides), workdir, arguments))
+        runs.append(SweepRun(index, settings, config_for(workdir, file, run_overrides), workdir, arguments))
     return runs
 
 
