@@ -6,12 +6,11 @@ import graphlib
 import importlib.util
 import os
 import pathlib
-import subprocess
-import sys
 
 import pytest
 
 import flexrel_jax
+from tests.support.commands import run_python
 
 # Lowest first. A module imports only from its own layer and from earlier ones.
 LAYERS = [
@@ -28,6 +27,7 @@ LAYERS = [
     "api",
     "llm",
     "training",
+    "preflight",
     "curation",
     "evaluation",
     "demo",
@@ -94,12 +94,6 @@ def layer_number(module):
         if f"{module}.".startswith(f"{FACADE}.{layer}."):
             return number
     pytest.fail(f"{module} is in no layer")
-
-
-def run_python(code, **options):
-    finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
-    assert finished.returncode == 0, finished.stderr[-3000:]
-    return finished.stdout
 
 
 @pytest.mark.quick

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 import flexrel_jax
 from flexrel_jax.cli.config_flags import parse_overrides
 from flexrel_jax.distributed.environment import prepare_environment
+from flexrel_jax.input_pipeline.support.bucket_errors import reaching_buckets
 from flexrel_jax.input_pipeline.support.errors import InputError
 
 COMMANDS = (
     *("caption", "describe", "ask", "serve", "similarity", "index", "search"),
-    *("train", "eval", "score", "analogies", "export", "plan", "sweep"),
+    *("train", "eval", "score", "analogies", "export", "plan", "check", "sweep"),
     *("inspect", "prepare", "localize", "filter", "anonymize"),
 )
 _INTERRUPTED = 130
@@ -40,6 +41,7 @@ def _log_to_stderr() -> None:
     logger.handlers = [logging.StreamHandler()]
     logger.propagate = False
     logger.setLevel(logging.INFO)
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # it logs a traceback for each error that it raises
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     prepare_environment()
     _log_to_stderr()
     try:
-        return args.run(args) or 0
+        with reaching_buckets():
+            return args.run(args) or 0
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Compile the train step for a TPU slice that is not here, and report its memory and time."""
+"""Report the memory and time that a run would take on a TPU slice that is not here."""
 
 import argparse
 import dataclasses
@@ -11,7 +11,7 @@ from flexrel_jax.cli.arguments import fraction, positive_int
 from flexrel_jax.distributed.environment import prepare_to_compile_only
 
 if TYPE_CHECKING:
-    from flexrel_jax.training.plan import Plan
+    from flexrel_jax.preflight.plan import Plan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,19 +26,25 @@ def _gib(size: int | None) -> str:
     return "unknown" if size is None else f"{size / 2**30:.2f} GiB"
 
 
+def _duration(days: float | None) -> str:
+    if days is None:
+        return "unknown"
+    return f"{days:.1f} days" if days >= 1 else f"{24 * days:.1f} hours"
+
+
 def run(args: argparse.Namespace) -> None:
     if not args.utilisation:
         args.parser.error("--utilisation must be above 0")
     prepare_to_compile_only()
 
     from flexrel_jax.config.loading import ConfigFile
-    from flexrel_jax.training.plan import plan, slice_devices
+    from flexrel_jax.preflight.plan import plan
+    from flexrel_jax.preflight.slices import tpu_slice
 
     config = ConfigFile(args.config).load(args.overrides)
-    devices = slice_devices(args.topology, args.slices)
-    name = args.topology if args.slices == 1 else f"{args.slices} x {args.topology}"
-    print(f"Compiling for {name}; the full model takes a few minutes.", file=sys.stderr)
-    result = plan(config, name, devices, args.utilisation)
+    hardware = tpu_slice(config, args.topology, args.slices)
+    print(f"Planning for {hardware.name}. With the TPU compiler, that takes some minutes.", file=sys.stderr)
+    result = plan(config, hardware, args.utilisation)
     if args.json:
         print(json.dumps(dataclasses.asdict(result), indent=2))
     else:
@@ -48,17 +54,22 @@ def run(args: argparse.Namespace) -> None:
 def _print_plan(result: "Plan", steps: int) -> None:
     collectives = ", ".join(f"{count} {name}" for name, count in sorted(result.collectives.items()))
     mesh = " x ".join(f"{size} {axis}" for axis, size in result.mesh.items())
-    days = "unknown" if result.days is None else f"{result.days:.1f} days"
+    epochs = [f"{name} unknown" if count is None else f"{name} {count:,.1f}" for name, count in result.epochs.items()]
+    estimate = " (an estimate)" if result.memory_is_estimated else ""
     lines = {
         "Slice": f"{result.topology}: {result.devices} chips as {mesh}, batch {result.batch_size}",
-        "Fits": "yes" if result.fits else "NO",
-        "Memory a chip": f"{_gib(result.memory_bytes_per_device)} of {_gib(result.memory_limit_bytes)}",
+        "Fits": f"{'yes' if result.fits else 'NO'}{estimate}",
+        "Memory a chip": f"{_gib(result.memory_bytes_per_device)} of {_gib(result.memory_limit_bytes)}{estimate}",
+        "Evaluation": f"{_gib(result.evaluation_bytes_per_device)} a chip{estimate}",
         "State a chip": f"{_gib(result.state_bytes_per_device)} (replicated: {_gib(result.state_bytes_replicated)})",
         "Collectives": collectives or "-",
         "FLOPs a step": f"{result.flops_per_step:.3g}",
-        "Time": f"{days} for {steps:,} steps, assuming {result.utilisation:.0%} utilisation",
+        "Time": f"{_duration(result.days)} for {steps:,} steps, assuming {result.utilisation:.0%} utilisation",
+        "Epochs": ", ".join(epochs) or "-",
     }
     for label, value in lines.items():
         print(f"{label:15}{value}")
     for change in result.advice:
         print(f"{'Try':15}{change}")
+    if result.memory_is_estimated:
+        print("\nMemory is estimated from shapes. For the compiler's own figures, run: pip install '.[tpu]'")

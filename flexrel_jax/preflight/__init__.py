@@ -1,0 +1,1 @@
+"""Finds out before a run whether it will work."""
