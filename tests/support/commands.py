@@ -54,6 +54,12 @@ def run_flexrel(*arguments, **options):
     return finish(start_flexrel(*arguments, **options))
 
 
+def run_python(code, **options):
+    finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
+    assert finished.returncode == 0, finished.stderr[-3000:]
+    return finished.stdout
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
