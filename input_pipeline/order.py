@@ -88,9 +88,9 @@ class Location(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """A division of every batch into `count` runs of `width` neighbouring rows."""
+    """A division of every batch into `number` runs of `width` neighbouring rows."""
 
-    count: int
+    number: int
     width: int
 
 
@@ -130,7 +130,7 @@ class DataOrder:
         return [self._turns_before(source, positions) / size for source, size in enumerate(self.sizes)]
 
     def _locate_in_lane(self, position: int, lanes: Lanes) -> Location:
-        step, row = divmod(position, lanes.count * lanes.width)
+        step, row = divmod(position, lanes.number * lanes.width)
         lane = row // lanes.width
         # Each lane goes through the mixture from its own first row on, so that every batch still has the mix.
         place_in_mixture = step * lanes.width + row
@@ -139,7 +139,7 @@ class DataOrder:
 
         block = self.shuffle_block
         blocks_taken, offset = divmod(taken, block)
-        block_start = (blocks_taken * lanes.count + lane) * block
+        block_start = (blocks_taken * lanes.number + lane) * block
         shuffled = block_start + permute(offset, block, _key(self.seed, source, "block", block_start))
         epoch, index = divmod(shuffled, self.sizes[source])
         return Location(source, _move_blocks(index, self.sizes[source], _key(self.seed, source, epoch), block))

@@ -61,5 +61,5 @@ class TrainingRows:
     def _fetch_ahead(self, position: int) -> None:
         """Tells a source what this row will need some steps on, so that a lane does not wait for its next block."""
         if lanes := self.order.lanes:
-            source_number, index = self.order.locate(position + _STEPS_FETCHED_AHEAD * lanes.count * lanes.width)
+            source_number, index = self.order.locate(position + _STEPS_FETCHED_AHEAD * lanes.number * lanes.width)
             self.sources[source_number].fetch_soon(index)

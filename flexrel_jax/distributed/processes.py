@@ -56,7 +56,7 @@ def _connect(coordinator: str | None, process_count: int | None, process_id: int
         _take_own_gpus()
     elif on_tpu_host():
         jax.distributed.initialize()
-    elif has_tpu_chips() and jax.config.jax_platforms != "cpu":
+    elif has_tpu_chips() and jax.config.values["jax_platforms"] != "cpu":
         raise InputError(
             "This host has TPU chips, and JAX cannot use them. In the FlexRel folder, run: pip install '.[tpu]'\n"
             "To run on its CPU alone, set JAX_PLATFORMS=cpu."
