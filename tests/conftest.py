@@ -22,6 +22,7 @@ if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
 
 import gc
 import pathlib
+import signal
 from types import SimpleNamespace
 
 import filelock
@@ -42,6 +43,7 @@ from tests.support.owl import save_random
 from tests.support.smolvlm import save_random_smolvlm
 
 keep_freed_memory()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # as a background job, our processes would ignore Ctrl-C
 gc.set_threshold(50_000)  # with these libraries loaded, collecting as often as usual takes an eighth of the time
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")

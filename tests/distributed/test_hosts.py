@@ -39,7 +39,7 @@ def test_a_host_with_tpu_chips_joins_its_slice_or_says_why_it_cannot(monkeypatch
         assert joins
 
     monkeypatch.setattr(environment, "_is_installed", lambda package: False)
-    monkeypatch.setattr(type(processes.jax.config), "jax_platforms", None)
+    monkeypatch.setattr(type(processes.jax.config), "values", {"jax_platforms": None})
     with pytest.raises(InputError, match="has TPU chips"), processes.joined(None, None, None):
         pass
 

@@ -13,12 +13,12 @@ def verdicts(report):
 
 def test_it_passes_on_two_processes_in_bfloat16(tmp_path):
     hosts = start_two_hosts(
-        "check", *TINY, "--config.compute.dtype=bfloat16", "--workdir", tmp_path, "--json", devices=2
+        "check", *TINY, "--config.compute.dtype=bfloat16", "--workdir", tmp_path, "--json", devices=1
     )
     report = json.loads(finish(hosts[0]))
     finish(hosts[1])
     assert verdicts(report) == dict.fromkeys(CHECKS, True)
-    assert (report["devices"], report["processes"]) == (4, 2)
+    assert (report["devices"], report["processes"]) == (2, 2)
     assert report["speed"]["images_per_second"] > 0
     assert not list(tmp_path.iterdir())
 

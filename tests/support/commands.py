@@ -31,10 +31,10 @@ def unavailable(reason):
     pytest.skip(reason)
 
 
-def start_flexrel(*arguments, devices=1, **options):
+def start_flexrel(*arguments, devices=1, program=("-m", "flexrel_jax"), **options):
     flags = f"--xla_force_host_platform_device_count={devices} {os.environ['XLA_FLAGS']}"
     environment = os.environ | {"XLA_FLAGS": flags.strip()}
-    command = [sys.executable, "-m", "flexrel_jax", *map(str, arguments)]
+    command = [sys.executable, *program, *map(str, arguments)]
     return subprocess.Popen(
         command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
     )

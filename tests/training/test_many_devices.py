@@ -1,3 +1,4 @@
+import functools
 import json
 
 import numpy as np
@@ -41,10 +42,19 @@ def test_two_processes_train_and_evaluate_as_one_and_resume_on_one(flexrel, one_
     np.testing.assert_allclose(losses(tmp_path), losses(one_device), atol=1e-4, rtol=0)
 
 
+# JAX takes a silent host for dead after 100 seconds, which is long for a test.
+IMPATIENT = """
+import functools, runpy, jax
+jax.distributed.initialize = functools.partial(jax.distributed.initialize, heartbeat_timeout_seconds=15)
+runpy.run_module("flexrel_jax", run_name="__main__")
+"""
+
+
 def test_a_host_that_fails_alone_says_why_and_ends_the_job(tmp_path):
     hosts = ["--coordinator", f"127.0.0.1:{free_port()}", "--num-processes=2", "--workdir", tmp_path]
-    sound = start_flexrel(*TRAIN, *hosts, "--process-id=0")
-    failing = start_flexrel(*TRAIN, *hosts, "--process-id=1", "--config.data.train.scenes.kind=sceens")
+    start = functools.partial(start_flexrel, *TRAIN, *hosts, program=("-c", IMPATIENT))
+    sound = start("--process-id=0")
+    failing = start("--process-id=1", "--config.data.train.scenes.kind=sceens")
     try:
         assert "Did you mean 'scenes'" in failing.communicate(timeout=200)[1]
         assert failing.returncode == 1
