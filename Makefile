@@ -3,7 +3,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint requirements.txt
 
-.PHONY: quickstart test test-quick lint
+.PHONY: demo quickstart test test-quick lint
+
+demo: .venv/has-flexrel
+	$(BIN)/flexrel caption flexrel_jax/demo/photos/coffee.jpg --box 170,15,412,305 --box 322,60,428,330 --length 1,4,8 \
+		--draw runs/demo.png
 
 quickstart: .venv/has-flexrel
 	$(BIN)/python train.py --config configs/quickstart.py --workdir runs/quickstart

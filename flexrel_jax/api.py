@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 from PIL import Image
 
-from flexrel_jax.defaults import DESCRIBE_LENGTHS, DETECTOR
+from flexrel_jax.defaults import DESCRIBE_LENGTHS, DETECTOR, MODEL
 from flexrel_jax.distributed.environment import avoid_cloud_look_ups
 from flexrel_jax.inference import differentiable
 from flexrel_jax.inference.captions import Caption
@@ -72,8 +72,11 @@ class _Answer(NamedTuple):
     single_box: bool  # whether the caller gave one box, and not a list of them
 
 
-def load(model: str | os.PathLike[str]) -> "Model":
-    """Loads a workdir's latest checkpoint, an exported folder, or an export on Hugging Face by its id."""
+def load(model: str | os.PathLike[str] = MODEL) -> "Model":
+    """Loads a workdir's latest checkpoint, an exported folder, or an export on Hugging Face by its id.
+
+    With no argument it loads the shipped model, whose backbone (513 MB) is downloaded on first use.
+    """
     avoid_cloud_look_ups()
     keep_compiled_programs()
     return Model(read_model(os.fspath(model)))

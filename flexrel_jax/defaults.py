@@ -1,5 +1,6 @@
 """Defaults that the library and the commands share. It imports nothing, so that `flexrel --help` stays quick."""
 
+MODEL = "flexrel-256m"  # in the package's folder shipped/
 BACKBONE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 DETECTOR = "google/owlvit-base-patch32"
 SIGLIP = "google/siglip-base-patch16-224"

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from flexrel_jax.cli.main import build_parser
+from flexrel_jax.cli.main import parse_command_line
 from flexrel_jax.config.keys import flatten_keys
 from flexrel_jax.config.schema import Config
 from tests.support.datasets import write_coco
@@ -59,7 +59,7 @@ def test_the_readmes_commands(after_quickstart, flexrel, tmp_path):
 def test_the_docs_use_real_flags_and_links(page):
     text = re.sub(r"(?<= )\[--.*?\]|\$VLM", "", page.read_text())
     for words in (words for words in commands(text) if words[0] == "flexrel"):
-        assert all(word.startswith("--config.") for word in build_parser().parse_known_args(words[1:])[1])
+        assert parse_command_line(words[1:]).run  # it exits at an unknown flag
     assert all((page.parent / link).exists() for link in re.findall(r"\]\((\w+\.md)", text))
 
 

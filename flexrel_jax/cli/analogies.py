@@ -4,11 +4,11 @@ import argparse
 
 import flexrel_jax
 from flexrel_jax import defaults
-from flexrel_jax.cli import shared_flags
+from flexrel_jax.cli.model_argument import add_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared_flags.add_model(parser)
+    add_model(parser)
     parser.add_argument(
         "manifest", metavar="MANIFEST", help="CSV, TSV or JSON Lines: input, instruction, output, generator"
     )

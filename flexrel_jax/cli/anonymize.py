@@ -2,6 +2,7 @@
 
 import argparse
 
+from flexrel_jax import defaults
 from flexrel_jax.cli import shared_flags
 
 
@@ -31,9 +32,9 @@ def _groups(folder: str | None, images: list[str] | None) -> dict[str, list[str]
 
 
 def run(args: argparse.Namespace) -> None:
-    has_one_author = bool(args.model) != bool(args.endpoint)
-    if not (has_one_author and (args.groups or args.images)):
-        args.parser.error("give --groups or --images, and either --model or --endpoint and --llm")
+    asks_a_server = bool(args.endpoint or args.llm) and not args.model
+    if (args.model and args.endpoint) or not (args.groups or args.images):
+        args.parser.error("give --groups or --images, and at most one of --model and --endpoint")
 
     import flexrel_jax
     from flexrel_jax.curation import anonymize
@@ -44,15 +45,15 @@ def run(args: argparse.Namespace) -> None:
     skips = SkipReport()
     output = as_path(args.output)
     groups = _groups(args.groups, args.images)
-    if args.model:
-        model = flexrel_jax.load(args.model)
-        file = anonymize.CaptionFile(output, f"flexrel {model.fingerprint}")
-        paths = [path for group in groups.values() for path in group]
-        anonymize.caption_images(model, paths, file, skips)
-    else:
+    if asks_a_server:
         llm = shared_flags.language_model(args)
         file = anonymize.CaptionFile(output, args.llm)
         anonymize.caption_groups(llm, groups, args.prompt or anonymize.PROMPT, file, skips)
+    else:
+        model = flexrel_jax.load(args.model or defaults.MODEL)
+        file = anonymize.CaptionFile(output, f"flexrel {model.fingerprint}")
+        paths = [path for group in groups.values() for path in group]
+        anonymize.caption_images(model, paths, file, skips)
     skips.log()
     if not file.done:
         raise InputError("No image got a usable caption.")

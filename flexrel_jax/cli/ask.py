@@ -8,10 +8,11 @@ import flexrel_jax
 from flexrel_jax import defaults
 from flexrel_jax.cli import shared_flags
 from flexrel_jax.cli.arguments import positive_int
+from flexrel_jax.cli.model_argument import add_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared_flags.add_model(parser)
+    add_model(parser)
     parser.add_argument("file", metavar="FILE", help="an image or a video")
     parser.add_argument(
         "questions", nargs="*", metavar="QUESTION", help="a dialogue; with none, they are read from stdin"

@@ -9,10 +9,11 @@ import flexrel_jax
 from flexrel_jax import defaults
 from flexrel_jax.cli import shared_flags
 from flexrel_jax.cli.arguments import box, fraction, lengths
+from flexrel_jax.cli.model_argument import add_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared_flags.add_model(parser)
+    add_model(parser)
     shared_flags.add_images(parser)
     add = parser.add_argument
     add(

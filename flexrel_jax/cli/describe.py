@@ -8,10 +8,11 @@ import flexrel_jax
 from flexrel_jax import defaults
 from flexrel_jax.cli import shared_flags
 from flexrel_jax.cli.arguments import lengths, positive_int
+from flexrel_jax.cli.model_argument import add_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared_flags.add_model(parser)
+    add_model(parser)
     shared_flags.add_images(parser)
     parser.add_argument("--output", metavar="FILE", help="a new regions file (default: print its lines)")
     parser.add_argument("--draw", metavar="PATH", help="a .png file for one image, or a folder")

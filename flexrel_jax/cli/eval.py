@@ -3,6 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from flexrel_jax import defaults
 from flexrel_jax.cli import config_flags
 
 if TYPE_CHECKING:
@@ -14,14 +15,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     config_flags.add_config(parser)
     parser.add_argument("--workdir", metavar="DIR", help="the run to evaluate; results go to DIR/eval")
     parser.add_argument("--step", type=int, metavar="N", help="a checkpoint other than the latest")
-    parser.add_argument("--model", help="a workdir, an exported folder or a Hugging Face id, in place of DIR's")
+    parser.add_argument(
+        "--model", help=f"a workdir, an exported folder or a Hugging Face id (default: DIR's, or else {defaults.MODEL})"
+    )
     parser.add_argument("--output", metavar="FOLDER", help="write the results here in place of DIR/eval")
     config_flags.add_hosts(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    if not (args.workdir or (args.model and args.output)):
-        args.parser.error("give --workdir, or --model and --output")
+    if not (args.workdir or args.output):
+        args.parser.error("give --workdir, or --output")
 
     from flexrel_jax.config.loading import ConfigFile
     from flexrel_jax.distributed import processes
@@ -38,7 +41,10 @@ def _evaluate(config: "Config", args: argparse.Namespace) -> None:
     from flexrel_jax.storage.any_model import read_model
     from flexrel_jax.storage.workdir import Workdir
 
-    saved = read_model(args.model, args.step) if args.model else Workdir(args.workdir).read_model(args.step)
+    if args.workdir and not args.model:
+        saved = Workdir(args.workdir).read_model(args.step)
+    else:
+        saved = read_model(args.model or defaults.MODEL, args.step)
     output = as_path(args.output) if args.output else Workdir(args.workdir).evaluation
     evaluator = Evaluator(config, output)
     evaluator(saved)

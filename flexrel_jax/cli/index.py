@@ -4,10 +4,11 @@ import argparse
 
 import flexrel_jax
 from flexrel_jax.cli import shared_flags
+from flexrel_jax.cli.model_argument import add_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared_flags.add_model(parser)
+    add_model(parser)
     shared_flags.add_images(parser)
     parser.add_argument("--index", required=True, metavar="DIR")
     parser.add_argument("--prune", action="store_true", help="drop the entries whose files are gone")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import flexrel_jax
 from flexrel_jax.cli.config_flags import parse_overrides
+from flexrel_jax.cli.model_argument import with_model
 from flexrel_jax.distributed.environment import prepare_environment
 from flexrel_jax.input_pipeline.support.bucket_errors import reaching_buckets
 from flexrel_jax.input_pipeline.support.errors import InputError
@@ -33,7 +34,19 @@ def build_parser() -> argparse.ArgumentParser:
         command.set_defaults(run=module.run, parser=command)
         # So that "--box -5,0,40,40" is a value, and not an unknown flag.
         command._negative_number_matcher = re.compile(r"-\.?\d")
+    parser.set_defaults(commands=commands.choices)
     return parser
+
+
+def parse_command_line(words: Sequence[str]) -> argparse.Namespace:
+    """Reads a command's name, its arguments and any `--config.` overrides."""
+    parser = build_parser()
+    if words and words[0] in COMMANDS:
+        name, *arguments = words
+        words = [name, *with_model(parser.get_default("commands")[name], arguments)]
+    args, rest = parser.parse_known_args(words)
+    args.overrides = parse_overrides(rest, args)
+    return args
 
 
 def _log_to_stderr() -> None:
@@ -46,12 +59,11 @@ def _log_to_stderr() -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and gives its exit status."""
-    args, rest = build_parser().parse_known_args(argv)
-    args.overrides = parse_overrides(rest, args)
     prepare_environment()
     _log_to_stderr()
     try:
         with reaching_buckets():
+            args = parse_command_line(sys.argv[1:] if argv is None else argv)
             return args.run(args) or 0
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)

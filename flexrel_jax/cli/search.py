@@ -6,10 +6,11 @@ import json
 import flexrel_jax
 from flexrel_jax.cli import shared_flags
 from flexrel_jax.cli.arguments import box, positive_int
+from flexrel_jax.cli.model_argument import add_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared_flags.add_model(parser)
+    add_model(parser)
     parser.add_argument("--index", required=True, metavar="DIR")
     query = parser.add_mutually_exclusive_group(required=True)
     query.add_argument("--image", metavar="FILE")

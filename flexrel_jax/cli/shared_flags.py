@@ -9,10 +9,6 @@ if TYPE_CHECKING:
     from flexrel_jax.llm.client import LanguageModel
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a workdir, an exported folder or a Hugging Face id")
-
-
 def add_images(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", nargs="+", metavar="IMAGE", help="files, folders, or .txt files of paths")
 

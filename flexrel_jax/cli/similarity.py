@@ -6,10 +6,11 @@ import json
 import flexrel_jax
 from flexrel_jax.cli import shared_flags
 from flexrel_jax.cli.arguments import box
+from flexrel_jax.cli.model_argument import add_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared_flags.add_model(parser)
+    add_model(parser)
     parser.add_argument("a", metavar="A")
     parser.add_argument("b", metavar="B")
     parser.add_argument("--box-a", type=box, metavar="X0,Y0,X1,Y1", help="a part of A, in pixels")

@@ -1,12 +1,16 @@
-"""Opens the MODEL that a user names: a workdir, an exported folder, or an export on Hugging Face.
+"""Opens any model that a user names: the shipped one, a workdir, an exported folder, or an export on Hugging Face.
 
 A pretrained backbone opens like a model too, but only to start training from. Only data is read.
 No import path in a model's files is ever imported.
 """
 
 import dataclasses
+import pathlib
 from typing import TYPE_CHECKING, Any
 
+from etils import epath
+
+from flexrel_jax import defaults
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import as_path, read_json
 from flexrel_jax.input_pipeline.tokenizer import Tokenizer
@@ -17,6 +21,8 @@ from flexrel_jax.storage.saved_models import RUN_FILE, ModelFacts, SavedModel
 
 if TYPE_CHECKING:
     from flexrel_jax.storage.workdir import Workdir
+
+SHIPPED_FOLDER = pathlib.Path(defaults.__file__).parent / "shipped" / defaults.MODEL
 
 
 class _Backbone:
@@ -65,13 +71,19 @@ def model_settings(model: str) -> dict[str, Any]:
     return dataclasses.asdict(read_facts(model).config)
 
 
+def holds_a_model(folder: epath.Path) -> bool:
+    return (folder / RUN_FILE).exists() or (folder / CONFIG_FILE).exists()
+
+
 def _open(model: str) -> "Workdir | Export | _Backbone":
     path = as_path(model)
+    if model == defaults.MODEL and not holds_a_model(path):
+        return Export(str(SHIPPED_FOLDER))
     if (path / RUN_FILE).exists():
         from flexrel_jax.storage.workdir import Workdir  # it imports Orbax, which an export need not wait for
 
         return Workdir(path)
-    if path.exists() and not (path / CONFIG_FILE).exists():
+    if path.exists() and not holds_a_model(path):
         raise InputError(f"{path}: is neither a FlexRel run nor an exported model.")
     description = read_json(model_file(model, CONFIG_FILE))
     if isinstance(description, dict) and description.get("model_type") in smolvlm.MODEL_TYPES:

@@ -61,6 +61,8 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(installed)
     assert [path.name for path in installed.iterdir() if path.suffix != ".dist-info"] == ["flexrel_jax"]
+    shipped = "flexrel_jax/shipped/flexrel-256m"
+    assert sorted(os.listdir(installed / shipped)) == sorted(os.listdir(ROOT / shipped))  # noqa: PTH208
     assert python_files(installed / "flexrel_jax/input_pipeline") == python_files(ROOT / "flexrel_jax/input_pipeline")
 
     project = tmp_path / "project"
