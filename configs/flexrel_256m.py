@@ -8,6 +8,7 @@ init_from  another SmolVLM, or a FlexRel model that was built on one
 on         what to evaluate on: coco (the default), objects, refcocog or flickr
 """
 
+import pathlib
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -16,6 +17,7 @@ from flexrel_jax import InputError, base_config, model_settings, parse_options
 
 BACKBONE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MOSAICS = "flexrel_jax.input_pipeline.sources.mosaics:read_mosaics"
+OBJECT_CAPTIONS = str(pathlib.Path(__file__).with_name("flexrel_256m_captions.jsonl"))  # model-labelled
 # Each set's source, with a path inside data_dir, and its tasks.
 EVALUATIONS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "coco": (
@@ -44,16 +46,19 @@ def get_config(options: str = "") -> ConfigDict:
     def photographs(kind: str, path: str, count: int, weight: float) -> dict[str, object]:
         return {"kind": kind, "path": path, "max_images": count, "weight": weight}
 
-    def mosaics(kind: str, path: str, count: int, weight: float) -> dict[str, object]:
-        options = {"of": kind, "labels_as_captions": kind == "yolo"}
+    def mosaics(kind: str, path: str, count: int, weight: float, **more: str) -> dict[str, object]:
+        options = {"of": kind, "labels_as_captions": kind == "yolo", **more}
         return photographs(MOSAICS, path, count, weight) | {"options": options}
+
+    objects = given.objects or f"{given.data_dir}/objects/train.jsonl"
+    object_texts = {} if given.objects else {"more_texts": OBJECT_CAPTIONS}
 
     config.data.train = {
         "flickr": photographs("flickr", f"{given.data_dir}/flickr", 100, weight=0.6),
         "flickr_mosaics": mosaics("flickr", f"{given.data_dir}/flickr", 450, weight=4.0),
         "coco": photographs("coco_phrases", f"{given.data_dir}/coco", 450, weight=2.7),
         "coco_yolo": mosaics("yolo", f"{given.data_dir}/coco_yolo", 220, weight=1.4),
-        "objects": mosaics("regions", given.objects or f"{given.data_dir}/objects/train.jsonl", 140, weight=1.3),
+        "objects": mosaics("regions", objects, 140, weight=1.3, **object_texts),
     }
     config.data.update(max_regions=17, max_region_tokens=32, token_budget=128)
     config.data.style_weights.update(label=1.5, anonymous=0.3)

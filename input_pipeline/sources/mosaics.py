@@ -8,7 +8,7 @@ import io
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from PIL import Image
 
 from flexrel_jax.input_pipeline.formats.images import open_image
@@ -24,15 +24,41 @@ _TILES = 4
 _SMALLEST_TILE = 180  # pixels a side
 
 
-def read_mosaics(config: SourceConfig, skips: SkipReport, *, of: str, labels_as_captions: bool = False) -> Source:
+def read_mosaics(
+    config: SourceConfig, skips: SkipReport, *, of: str, labels_as_captions: bool = False, more_texts: str = ""
+) -> Source:
     """Reads mosaics. The config's `max_images` counts mosaics, and its other fields go to the tiled source.
 
     Args:
         of: The kind of the source to tile.
         labels_as_captions: Also gives each labelled box the captions "dog" and "a dog".
+        more_texts: A regions file of whole-image texts, each of which is added to the image with the same id.
     """
     photographs = open_source(dataclasses.replace(config, kind=of, max_images=0, options={}), skips)
+    if more_texts:
+        photographs = _WithMoreTexts(photographs, open_source(SourceConfig(kind="regions", path=more_texts), skips))
     return Mosaics(photographs, labels_as_captions)
+
+
+class _WithMoreTexts(Source):
+    """A source whose images also have the texts that another source gives to the same ids."""
+
+    def __init__(self, photographs: Source, texts: Source) -> None:
+        self.name = photographs.name
+        self.class_names = photographs.class_names
+        self.styles = photographs.styles | texts.styles
+        self.fingerprint = f"{photographs.fingerprint}+{texts.fingerprint}"
+        self._photographs = photographs
+        self._more = {record.image_id: record for record in texts}
+
+    def __len__(self) -> int:
+        return len(self._photographs)
+
+    def __getitem__(self, index: int) -> Record:
+        record = self._photographs[index]
+        if more := self._more.get(record.image_id):
+            return _with_regions(record, more.boxes, more.texts, more.styles)
+        return record
 
 
 class Mosaics(Source):
@@ -89,9 +115,16 @@ def _draw(records: Sequence[Record], tiles: Int[np.ndarray, "4 4"]) -> bytes:
 def _with_captions_of_labels(record: Record) -> Record:
     labels = record.of_style(Style.LABEL)
     captions = [*labels.texts, *map(with_article, labels.texts)]
+    boxes = np.concatenate([labels.boxes, labels.boxes])
+    return _with_regions(record, boxes, captions, np.full(len(captions), Style.CAPTION, np.int8))
+
+
+def _with_regions(
+    record: Record, boxes: Float[np.ndarray, "regions 4"], texts: Sequence[str], styles: Int[np.ndarray, " regions"]
+) -> Record:
     return dataclasses.replace(
         record,
-        boxes=np.concatenate([record.boxes, labels.boxes, labels.boxes]),
-        texts=(*record.texts, *captions),
-        styles=np.concatenate([record.styles, np.full(len(captions), Style.CAPTION, np.int8)]),
+        boxes=np.concatenate([record.boxes, boxes]),
+        texts=(*record.texts, *texts),
+        styles=np.concatenate([record.styles, styles]),
     )
