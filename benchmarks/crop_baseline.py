@@ -40,7 +40,7 @@ class CropPredictor:
 
     def __init__(self, name: str) -> None:
         self._processor = transformers.AutoProcessor.from_pretrained(name, do_image_splitting=False)
-        self._model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.bfloat16).eval()
+        self._model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32).eval()
 
     def generate(
         self, images: Sequence[Image.Image], boxes: Sequence[Boxes], prompts: Sequence[Prompt]
@@ -65,7 +65,7 @@ class CropPredictor:
     def _rank(self, crop: Image.Image, names: Sequence[str]) -> Float[np.ndarray, " names"]:
         """The log-likelihood of each name as the answer, written as the model writes one: " Traffic light."."""
         question = self._model(**self._inputs(crop, NAME_REQUEST), use_cache=True, logits_to_keep=1)
-        first_token = question.logits[0, -1].float().log_softmax(-1)
+        first_token = question.logits[0, -1].log_softmax(-1)
         answers = [
             self._processor.tokenizer.encode(f" {name.capitalize()}.", add_special_tokens=False) for name in names
         ]
@@ -75,7 +75,7 @@ class CropPredictor:
             tokens = torch.tensor([answers[number] for number in chosen])
             cache = copy.deepcopy(question.past_key_values)
             cache.batch_repeat_interleave(len(chosen))
-            log_probs = self._model(input_ids=tokens[:, :-1], past_key_values=cache).logits.float().log_softmax(-1)
+            log_probs = self._model(input_ids=tokens[:, :-1], past_key_values=cache).logits.log_softmax(-1)
             later_tokens = log_probs.gather(-1, tokens[:, 1:, None]).sum((1, 2))
             scores[chosen] = (first_token[tokens[:, 0]] + later_tokens).numpy()
         return scores
@@ -83,7 +83,7 @@ class CropPredictor:
     def _inputs(self, crop: Image.Image, request: str) -> Any:
         turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": request}]}
         text = self._processor.apply_chat_template([turn], add_generation_prompt=True)
-        return self._processor(text=text, images=[crop], return_tensors="pt").to(torch.bfloat16)
+        return self._processor(text=text, images=[crop], return_tensors="pt")
 
 
 def _crops(image: Image.Image, boxes: Boxes) -> Iterator[Image.Image]:

@@ -55,10 +55,10 @@ def get_config(options: str = "") -> ConfigDict:
 
     config.data.train = {
         "flickr": photographs("flickr", f"{given.data_dir}/flickr", 100, weight=0.6),
-        "flickr_mosaics": mosaics("flickr", f"{given.data_dir}/flickr", 450, weight=4.0),
+        "flickr_mosaics": mosaics("flickr", f"{given.data_dir}/flickr", 450, weight=3.7),
         "coco": photographs("coco_phrases", f"{given.data_dir}/coco", 450, weight=2.7),
         "coco_yolo": mosaics("yolo", f"{given.data_dir}/coco_yolo", 220, weight=1.4),
-        "objects": mosaics("regions", objects, 140, weight=1.3, **object_texts),
+        "objects": mosaics("regions", objects, 140, weight=1.6, **object_texts),
     }
     config.data.update(max_regions=17, max_region_tokens=32, token_budget=128)
     config.data.style_weights.update(label=1.5, anonymous=0.3)
