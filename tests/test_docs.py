@@ -26,21 +26,22 @@ def commands(text):
 
 
 @pytest.fixture
-def after_quickstart(trained_run, tmp_path, monkeypatch):
-    (tmp_path / "runs").mkdir()
-    (tmp_path / "runs/quickstart").symlink_to(trained_run)
-    (tmp_path / "configs").symlink_to(ROOT / "configs")
+def in_a_clone(tmp_path, monkeypatch):
+    for folder in ("configs", "flexrel_jax"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
     monkeypatch.chdir(tmp_path)
 
 
-def test_the_readmes_python(after_quickstart, capsys):
+def test_the_readmes_python(in_a_clone, capsys):
     (code,) = blocks(README, "python")
     exec(code, {})
     *captions, similarity = capsys.readouterr().out.splitlines()
-    assert [len(caption.split()) for caption in captions] == [1, 4, 8] and float(similarity) > 0.3
+    assert [len(caption.split()) for caption in captions] == [1, 4, 8]
+    assert all("cat" in caption for caption in captions)
+    assert float(similarity) > 0
 
 
-def test_the_readmes_commands(after_quickstart, flexrel, tmp_path):
+def test_the_readmes_commands(in_a_clone, flexrel, tmp_path):
     """The COCO commands get a stock layout of four images, and two steps."""
     for split in ("train2017", "val2017"):
         write_coco(tmp_path / "coco", split)
