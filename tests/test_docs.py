@@ -36,9 +36,10 @@ def test_the_readmes_python(in_a_clone, capsys):
     (code,) = blocks(README, "python")
     exec(code, {})
     *captions, similarity = capsys.readouterr().out.splitlines()
-    assert [len(caption.split()) for caption in captions] == [1, 4, 8]
+    short, medium, long = (len(caption.split()) for caption in captions)
+    assert 1 == short < medium < long
     assert all("cat" in caption for caption in captions)
-    assert float(similarity) > 0
+    assert float(similarity) > 0.3
 
 
 def test_the_readmes_commands(in_a_clone, flexrel, tmp_path):

@@ -10,9 +10,12 @@ def test_it_is_small_enough_to_live_in_the_package():
 
 def test_with_no_model_named_it_captions_a_photograph_at_each_length(flexrel, photos):
     (cat,) = (photo for photo in photos if photo.stem == "cat")
-    captions = [entry["caption"].split() for entry in json.loads(flexrel("caption", cat, "--length=1,4", "--json").out)]
-    assert [len(words) for words in captions] == [1, 4]
+    results = json.loads(flexrel("caption", cat, "--length=1,4,8", "--exact", "--json").out)
+    captions = [result["caption"].split() for result in results]
+    assert [len(words) for words in captions] == [1, 4, 8]
     assert all("cat" in words for words in captions)
+    # Stopped before its sentence is over, it must not glue fragments to the last word.
+    assert all(words[-1].isalpha() for words in captions)
 
 
 def test_offline_the_message_says_what_to_fetch(photos, tmp_path, monkeypatch):

@@ -89,7 +89,8 @@ def decode(
         logits = model.logits(states)[:, :, 0]
 
         allowed = _allowed_tokens(state, prompts, kinds, special, exact)
-        chosen = _choose(jnp.where(allowed, logits, -jnp.inf), sampler, step)
+        wishes = _end_in_place_of_more_words(logits, state.words_left, kinds, special) if exact else logits
+        chosen = _choose(jnp.where(allowed, wishes, -jnp.inf), sampler, step)
         forced = prompts.forced[:, step]
         token = jnp.where(has_ended(state), special.pad, jnp.where(forced == FREE, chosen, forced))
         log_prob = jnp.where(has_ended(state), 0, token_log_probs(logits, token))
@@ -149,6 +150,21 @@ def _allowed_tokens(
     text = kinds.text & (may_start_word | may_continue_word)
     end = (jnp.arange(vocab) == special.end) & may_end
     return jnp.where(state.step == 0, lengths, text | end)
+
+
+def _end_in_place_of_more_words(
+    logits: Float[Array, "prefixes groups vocab"],
+    words_left: Int[Array, "prefixes groups"],
+    kinds: TokenKinds[Array],
+    special: SpecialTokens,
+) -> Float[Array, "prefixes groups vocab"]:
+    """Where no words are left, adds the probability of starting another to END's.
+
+    Both say that the last word is complete. Otherwise a model that wants to go on glues fragments to that word.
+    """
+    another_word = jax.nn.logsumexp(logits, axis=-1, where=kinds.text & kinds.starts_word)
+    end = logits[..., special.end]
+    return logits.at[..., special.end].set(jnp.where(words_left == 0, jnp.logaddexp(end, another_word), end))
 
 
 def _choose(

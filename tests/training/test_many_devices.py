@@ -23,9 +23,9 @@ def one_device(tmp_path_factory):
     return workdir
 
 
-@pytest.mark.parametrize("mesh", [(1, 8, 1), (2, 2, 2)], ids=["fsdp", "data_fsdp_tensor"])
-def test_every_mesh_gives_the_same_losses(one_device, tmp_path, mesh):
-    axes = [f"--config.mesh.{axis}={size}" for axis, size in zip(("replica", "fsdp", "tensor"), mesh, strict=True)]
+def test_a_mesh_with_every_axis_gives_the_same_losses(one_device, tmp_path):
+    """FSDP alone is the default, which the test of two processes uses."""
+    axes = [f"--config.mesh.{axis}=2" for axis in ("replica", "fsdp", "tensor")]
     run_flexrel(*TRAIN, *axes, NO_EVAL, "--workdir", tmp_path, devices=8)
     np.testing.assert_allclose(losses(tmp_path), losses(one_device), atol=1e-4, rtol=0)
 
