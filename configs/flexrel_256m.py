@@ -1,8 +1,9 @@
 """LoRA on SmolVLM-256M, sized for two CPU cores.
 
---config flexrel_256m:data_dir=DIR[,objects=FILE][,init_from=MODEL][,on=SET]
+--config flexrel_256m:data_dir=DIR[,stage=2][,objects=FILE][,init_from=MODEL][,on=SET]
 
 data_dir   holds the folders flickr, coco, coco_yolo, objects and refcocog, which docs/backbone.md describes
+stage      1, or 2 for the shorter run on further photographs, with the first run's workdir as init_from
 objects    in place of objects/train.jsonl, the captions that `python -m flexrel_jax.curation.grow_labels` makes of it
 init_from  another SmolVLM, or a FlexRel model that was built on one
 on         what to evaluate on: coco (the default), objects, refcocog or flickr
@@ -34,32 +35,45 @@ EVALUATIONS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
 
 
 def get_config(options: str = "") -> ConfigDict:
-    given = parse_options(options, data_dir=".", objects="", init_from=BACKBONE, on="coco")
+    given = parse_options(options, data_dir=".", stage=1, objects="", init_from=BACKBONE, on="coco")
     if given.on not in EVALUATIONS:
         raise InputError(f"on={given.on}: choose from {', '.join(EVALUATIONS)}.")
+    if given.stage not in (1, 2):
+        raise InputError(f"stage={given.stage}: choose 1 or 2.")
     config = base_config()
-    config.total_steps = 680
     config.batch_size = 4
     config.log_steps = 10
-    config.ckpt_steps = 170
+    config.ckpt_steps = 100
 
     def photographs(kind: str, path: str, count: int, weight: float) -> dict[str, object]:
         return {"kind": kind, "path": path, "max_images": count, "weight": weight}
 
-    def mosaics(kind: str, path: str, count: int, weight: float, **more: str) -> dict[str, object]:
+    def mosaics(kind: str, path: str, count: int, weight: float, **more: object) -> dict[str, object]:
         options = {"of": kind, "labels_as_captions": kind == "yolo", **more}
         return photographs(MOSAICS, path, count, weight) | {"options": options}
 
+    flickr = f"{given.data_dir}/flickr"
+    coco = f"{given.data_dir}/coco"
+    coco_yolo = f"{given.data_dir}/coco_yolo"
     objects = given.objects or f"{given.data_dir}/objects/train.jsonl"
     object_texts = {} if given.objects else {"more_texts": OBJECT_CAPTIONS}
 
-    config.data.train = {
-        "flickr": photographs("flickr", f"{given.data_dir}/flickr", 100, weight=0.6),
-        "flickr_mosaics": mosaics("flickr", f"{given.data_dir}/flickr", 450, weight=3.7),
-        "coco": photographs("coco_phrases", f"{given.data_dir}/coco", 450, weight=2.7),
-        "coco_yolo": mosaics("yolo", f"{given.data_dir}/coco_yolo", 220, weight=1.4),
-        "objects": mosaics("regions", objects, 140, weight=1.6, **object_texts),
-    }
+    if given.stage == 1:
+        config.data.train = {
+            "flickr": photographs("flickr", flickr, 100, weight=0.6),
+            "flickr_mosaics": mosaics("flickr", flickr, 450, weight=3.7),
+            "coco": photographs("coco_phrases", coco, 450, weight=2.7),
+            "coco_yolo": mosaics("yolo", coco_yolo, 220, weight=1.4),
+            "objects": mosaics("regions", objects, 140, weight=1.6, **object_texts),
+        }
+    else:
+        config.data.train = {
+            "flickr_mosaics": mosaics("flickr", flickr, 180, weight=3.6, leave_out=450),
+            "coco": photographs("coco_phrases", coco, 60, weight=0.9),
+            "coco_mosaics": mosaics("coco_phrases", coco, 130, weight=2.7),
+            "coco_yolo": mosaics("yolo", coco_yolo, 60, weight=1.0, leave_out=220),
+            "objects": mosaics("regions", objects, 140, weight=1.8, **object_texts),
+        }
     config.data.update(max_regions=17, max_region_tokens=32, token_budget=128)
     config.data.style_weights.update(label=1.5, anonymous=0.3)
     config.relational.update(queries=6, text_tokens=32, weight=0.4)
@@ -69,8 +83,16 @@ def get_config(options: str = "") -> ConfigDict:
     config.compute.remat = "matmuls"
 
     config.optimizer.frozen = ("(encoder|projection|tokens|norm|caption_head)/.*", "decoder/.*/(kernel|scale)")
-    config.optimizer.update(learning_rate=8e-4, warmup_steps=20)
     config.optimizer.lr_multipliers = (("decoder/.*", 1.0), (".*/embedding", 10.0), (".*", 2.0))
+    config.optimizer.warmup_steps = 20
+    if given.stage == 1:
+        config.total_steps = 680
+        config.optimizer.learning_rate = 8e-4
+        config.optimizer.frozen += ("head_countdown/.*",)
+    else:
+        config.total_steps = 300
+        config.optimizer.learning_rate = 5e-4
+        config.optimizer.lr_multipliers = (("head_countdown/.*", 30.0), *config.optimizer.lr_multipliers)
 
     source, tasks = EVALUATIONS[given.on]
     config.data.eval = source | {"path": f"{given.data_dir}/{source['path']}"}

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from flexrel_jax.input_pipeline.rows import Regions, Text
-from flexrel_jax.input_pipeline.vocabulary import MAX_WORDS, SPECIAL_TOKEN_COUNT
+from flexrel_jax.input_pipeline.vocabulary import MAX_WORDS, SPECIAL_TOKEN_COUNT, SpecialTokens
 from flexrel_jax.models.attention import NO_MEMORY, KeyValues, Mask, Memory
 from flexrel_jax.models.axes import constrain
 from flexrel_jax.models.box_token import BoxToken, overlap_weights
@@ -69,6 +69,7 @@ class BackboneFlexRel(FlexRel):
         self.box_token = BoxToken(width, config.box_token == "pooled", config.styles, dtype, _NEW_WEIGHT_SCALE)
         self.special_tokens = embedding("special_tokens", SPECIAL_TOKEN_COUNT, width, None, dtype, _NEW_WEIGHT_SCALE)
         self.countdown = embedding("countdown", MAX_WORDS + 1, width, "positions", dtype, _NEW_WEIGHT_SCALE)
+        self.head_countdown = embedding("head_countdown", MAX_WORDS + 1, width, "positions", dtype, stddev=0.0)
         self.special_head = dense("special_head", SPECIAL_TOKEN_COUNT, ("width",), (None,), dtype, bias=False)
 
     @property
@@ -147,6 +148,15 @@ class BackboneFlexRel(FlexRel):
     def _place(self, positions: Int[Array, " *tokens"], words_left: Int[Array, " *tokens"]) -> Array:
         """Only the countdown is added to a token, as its position turns its queries and keys."""
         return self.countdown(words_left) if self.config.countdown else jnp.zeros((), self.compute.dtype)
+
+    def _last_states(self, x: Tokens, text: Text[Array]) -> Tokens:
+        """Gives the caption head the countdown too. What is added to a token fades through the frozen layers."""
+        states = self.norm(x)
+        if not self.config.countdown:
+            return states
+        is_query = text.tokens == SpecialTokens.starting_at(self._backbone_vocab).query
+        has_a_length = (text.positions > 0) & ~is_query
+        return states + jnp.where(has_a_length[..., None], self.head_countdown(text.words_left), 0)
 
     def _run_text(
         self, x: Tokens, text: Text[Array], context: Context, mask: Mask | None, memory: Memory

@@ -120,7 +120,7 @@ class FlexRel(nn.Module):
         x = jnp.where((text.positions == 0)[..., None], box_tokens, self._embed_tokens(text.tokens))
         x += self._place(text.positions, text.words_left)
         x, key_values = self._run_text(x, text, context, mask, Memory(context.prefix, past=past, past_mask=past_mask))
-        return self.norm(x), key_values
+        return self._last_states(x, text), key_values
 
     def logits(self, states: Tokens) -> Float[Array, "batch groups tokens vocab"]:
         """The caption head: scores for the token that follows each state."""
@@ -151,6 +151,9 @@ class FlexRel(nn.Module):
         self, x: Tokens, text: Text[Array], context: Context, mask: Mask | None, memory: Memory
     ) -> tuple[Tokens, KeyValues]:
         return self.decoder(x, mask, memory, lora=True)
+
+    def _last_states(self, x: Tokens, text: Text[Array]) -> Tokens:
+        return self.norm(x)
 
     def _place(self, positions: Int[Array, " *tokens"], words_left: Int[Array, " *tokens"]) -> Array:
         """Tells each token where it is in its segment."""

@@ -12,7 +12,7 @@ from etils import epath
 from flexrel_jax.input_pipeline.byte_pair_tokenizer import BytePairTokenizer
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import as_path, read_json_as
-from flexrel_jax.input_pipeline.vocabulary import SPECIAL_TOKEN_COUNT, SpecialTokens
+from flexrel_jax.input_pipeline.vocabulary import MAX_WORDS, SPECIAL_TOKEN_COUNT, SpecialTokens
 from flexrel_jax.models.backbone import build_model
 from flexrel_jax.models.config import FLOAT32, BackboneConfig, EncoderConfig, ModelConfig, TowerSize
 from flexrel_jax.models.weights import Weights, describe_weights
@@ -100,6 +100,7 @@ class SmolVLM:
         described = describe_weights(build_model(self.config, FLOAT32))
         shapes = {name: weight.value for name, weight in described.items() if name in recipe}
         weights = conversion.convert(published, recipe, shapes, self.name)
+        weights["head_countdown/embedding"] = np.zeros((MAX_WORDS + 1, self.config.decoder.width), np.float32)
         return weights | self._special_token_weights(weights)
 
     def hashes(self) -> dict[str, str]:

@@ -25,7 +25,13 @@ _SMALLEST_TILE = 180  # pixels a side
 
 
 def read_mosaics(
-    config: SourceConfig, skips: SkipReport, *, of: str, labels_as_captions: bool = False, more_texts: str = ""
+    config: SourceConfig,
+    skips: SkipReport,
+    *,
+    of: str,
+    labels_as_captions: bool = False,
+    more_texts: str = "",
+    leave_out: int = 0,
 ) -> Source:
     """Reads mosaics. The config's `max_images` counts mosaics, and its other fields go to the tiled source.
 
@@ -33,11 +39,12 @@ def read_mosaics(
         of: The kind of the source to tile.
         labels_as_captions: Also gives each labelled box the captions "dog" and "a dog".
         more_texts: A regions file of whole-image texts, each of which is added to the image with the same id.
+        leave_out: How many of the first mosaics to pass over, such as those that an earlier run trained on.
     """
     photographs = open_source(dataclasses.replace(config, kind=of, max_images=0, options={}), skips)
     if more_texts:
         photographs = _WithMoreTexts(photographs, open_source(SourceConfig(kind="regions", path=more_texts), skips))
-    return Mosaics(photographs, labels_as_captions)
+    return Mosaics(photographs, labels_as_captions, leave_out)
 
 
 class _WithMoreTexts(Source):
@@ -64,19 +71,19 @@ class _WithMoreTexts(Source):
 class Mosaics(Source):
     """Each image of a source is in at most one mosaic, which is the same every time that it is read."""
 
-    def __init__(self, photographs: Source, labels_as_captions: bool) -> None:
-        if len(photographs) < _TILES:
-            raise InputError(f"{photographs.name}: a mosaic needs {_TILES} images, and there are {len(photographs)}.")
+    def __init__(self, photographs: Source, labels_as_captions: bool, leave_out: int = 0) -> None:
+        self._order = np.random.default_rng(0).permutation(len(photographs))[leave_out * _TILES :]
+        if len(self._order) < _TILES:
+            raise InputError(f"{photographs.name}: a mosaic needs {_TILES} images, and there are {len(self._order)}.")
         self.name = f"mosaics of {photographs.name}"
         self.class_names = photographs.class_names
         self.styles = photographs.styles | {Style.CAPTION} if labels_as_captions else photographs.styles
-        self.fingerprint = f"{photographs.fingerprint}-mosaics-{labels_as_captions:d}"
+        self.fingerprint = f"{photographs.fingerprint}-mosaics-{labels_as_captions:d}-{leave_out}"
         self._photographs = photographs
         self._labels_as_captions = labels_as_captions
-        self._order = np.random.default_rng(0).permutation(len(photographs))
 
     def __len__(self) -> int:
-        return len(self._photographs) // _TILES
+        return len(self._order) // _TILES
 
     def __getitem__(self, index: int) -> Record:
         records = [self._photographs[int(chosen)] for chosen in self._order[index * _TILES : (index + 1) * _TILES]]
