@@ -1,9 +1,9 @@
 """LoRA on SmolVLM-256M, sized for two CPU cores.
 
---config flexrel_256m:data_dir=DIR[,stage=2][,objects=FILE][,init_from=MODEL][,on=SET]
+--config flexrel_256m:data_dir=DIR[,stage=N][,objects=FILE][,init_from=MODEL][,on=SET]
 
 data_dir   holds the folders flickr, coco, coco_yolo, objects and refcocog, which docs/backbone.md describes
-stage      1, or 2 for the shorter run on further photographs, with the first run's workdir as init_from
+stage      1 (the default); 2 trains on further photographs, and 3 on the length alone. Give init_from the stage before
 objects    in place of objects/train.jsonl, the captions that `python -m flexrel_jax.curation.grow_labels` makes of it
 init_from  another SmolVLM, or a FlexRel model that was built on one
 on         what to evaluate on: coco (the default), objects, refcocog or flickr
@@ -15,9 +15,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from flexrel_jax import InputError, base_config, model_settings, parse_options
+from flexrel_jax.input_pipeline.vocabulary import SPECIAL_TOKEN_COUNT, SpecialTokens
 
 BACKBONE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MOSAICS = "flexrel_jax.input_pipeline.sources.mosaics:read_mosaics"
+ENDING_LOSS = "flexrel_jax.training.losses:ending_margin_loss"
 OBJECT_CAPTIONS = str(pathlib.Path(__file__).with_name("flexrel_256m_captions.jsonl"))  # model-labelled
 # Each set's source, with a path inside data_dir, and its tasks.
 EVALUATIONS: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
@@ -38,8 +40,8 @@ def get_config(options: str = "") -> ConfigDict:
     given = parse_options(options, data_dir=".", stage=1, objects="", init_from=BACKBONE, on="coco")
     if given.on not in EVALUATIONS:
         raise InputError(f"on={given.on}: choose from {', '.join(EVALUATIONS)}.")
-    if given.stage not in (1, 2):
-        raise InputError(f"stage={given.stage}: choose 1 or 2.")
+    if given.stage not in (1, 2, 3):
+        raise InputError(f"stage={given.stage}: choose 1, 2 or 3.")
     config = base_config()
     config.batch_size = 4
     config.log_steps = 10
@@ -89,10 +91,19 @@ def get_config(options: str = "") -> ConfigDict:
         config.total_steps = 680
         config.optimizer.learning_rate = 8e-4
         config.optimizer.frozen += ("head_countdown/.*",)
-    else:
+    elif given.stage == 2:
         config.total_steps = 300
         config.optimizer.learning_rate = 5e-4
         config.optimizer.lr_multipliers = (("head_countdown/.*", 30.0), *config.optimizer.lr_multipliers)
+    else:
+        config.total_steps = 120
+        config.optimizer.update(
+            learning_rate=0.015, warmup_steps=5, frozen=("(?!head_countdown/).*",), lr_multipliers=()
+        )
+        config.relational.weight = 0.0
+        config.data.style_weights.anonymous = 0.1
+        end = SpecialTokens.starting_at(config.model.vocab_size - SPECIAL_TOKEN_COUNT).end
+        config.extra_losses = {"ending": {"path": ENDING_LOSS, "options": {"end": end, "margin": 6.0}}}
 
     source, tasks = EVALUATIONS[given.on]
     config.data.eval = source | {"path": f"{given.data_dir}/{source['path']}"}

@@ -40,6 +40,19 @@ def caption_loss_sum(logits: Float[Array, "*tokens vocab"], targets: Int[Array, 
     return jnp.where(targets == NO_TARGET, 0, losses).sum()
 
 
+def ending_margin_loss(inputs: LossInputs, *, end: int, margin: float) -> Float[Array, ""]:
+    """An extra loss that asks for a clear choice between ending a caption and going on.
+
+    Greedy decoding ends as soon as END beats each single word, which a small probability may do. The caption loss
+    hardly notices that, and this term does, until the log-odds of the right choice pass `margin`.
+    """
+    going_on = jax.nn.logsumexp(inputs.logits, axis=-1, where=jnp.arange(inputs.logits.shape[-1]) != end)
+    odds_of_ending = inputs.logits[..., end] - going_on
+    odds_of_right_choice = jnp.where(inputs.targets == end, odds_of_ending, -odds_of_ending)
+    losses = jnp.where(inputs.has_target, jax.nn.softplus(margin - odds_of_right_choice), 0)
+    return losses.sum() / jnp.maximum(inputs.has_target.sum(), 1)
+
+
 def relational_loss(
     embeddings: Float[Array, "queries size"],
     log_temperature: Float[Array, ""],
