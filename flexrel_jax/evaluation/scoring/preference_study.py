@@ -1,8 +1,8 @@
 """relsim's preference study: a blinded page of our result against a baseline's, and the tally of its votes."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, NotRequired
 
 import numpy as np
 from etils import epath
@@ -31,6 +31,8 @@ class Trial(NamedTuple):
 class _Votes(TypedDict):
     study: str
     votes: dict[int, Literal["A", "B", "same"]]
+    voter: NotRequired[str]  # with this and the time, a voter who saves twice counts once
+    saved: NotRequired[float]
 
 
 def study_files(source: Source, trials: Sequence[Trial], baseline: str) -> dict[str, Any]:
@@ -72,23 +74,31 @@ def tally(key_path: epath.Path, votes: epath.Path) -> tuple[Estimates, dict[str,
     paths = sorted(set(votes.glob("*.json")) - {key_path}) if votes.is_dir() else [votes]
 
     counts = {name: np.zeros(len(key["ours"])) for name in ("prefer_ours", "prefer_baseline", "no_preference")}
-    for path in paths:
-        for trial, vote in _read_votes(path, key).items():
+    voters = _latest_of_each_voter(paths, key)
+    for voter in voters:
+        for trial, vote in voter["votes"].items():
             counts[_meaning(vote, our_side=key["ours"][trial])][trial] += 1
     votes_by_trial = np.sum(list(counts.values()), axis=0)
     voted = votes_by_trial > 0
     if not voted.any():
         raise InputError(f"{votes}: holds no votes.")
     estimates = mean_estimates({name: by_trial[voted] for name, by_trial in counts.items()}, votes_by_trial[voted])
-    return estimates, {"baseline": key["baseline"], "voters": len(paths), "votes": int(votes_by_trial.sum())}
+    return estimates, {"baseline": key["baseline"], "voters": len(voters), "votes": int(votes_by_trial.sum())}
 
 
-def _read_votes(path: epath.Path, key: dict[str, Any]) -> Mapping[int, str]:
+def _latest_of_each_voter(paths: Sequence[epath.Path], key: dict[str, Any]) -> list[_Votes]:
+    """A file that names no voter is a voter of its own."""
+    files = [(path, _read_votes(path, key)) for path in paths]
+    files.sort(key=lambda file: file[1].get("saved", 0))
+    return list({votes.get("voter", str(path)): votes for path, votes in files}.values())
+
+
+def _read_votes(path: epath.Path, key: dict[str, Any]) -> _Votes:
     voter = read_json_as(path, _Votes, "the layout that the study's page saves")
     knows_every_trial = all(0 <= trial < len(key["ours"]) for trial in voter["votes"])
     if voter["study"] != key["study"] or not knows_every_trial:
         raise InputError(f"{path}: holds votes of another study ({voter['study']}, not {key['study']}).")
-    return voter["votes"]
+    return voter
 
 
 def _meaning(vote: str, our_side: str) -> str:
