@@ -2,37 +2,45 @@
 
 import functools
 import logging
-import math
 import os
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypedDict, Unpack, overload
+from collections.abc import Iterator
+from typing import Any, TypedDict, Unpack, overload
 
 import flax.linen as nn
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
-from PIL import Image
 
 from flexrel_jax.defaults import DESCRIBE_LENGTHS, DETECTOR, MODEL
 from flexrel_jax.distributed.environment import avoid_cloud_look_ups
 from flexrel_jax.inference import differentiable
+from flexrel_jax.inference.caption_request import (
+    CaptionOptions,
+    CaptionRequest,
+    Lengths,
+    Texts,
+    as_caption,
+    as_style,
+    listed,
+)
 from flexrel_jax.inference.captions import Caption
 from flexrel_jax.inference.compilation_cache import keep_compiled_programs
-from flexrel_jax.inference.describing import distinct_descriptions, propose_boxes
-from flexrel_jax.inference.inputs import ImageLike, as_boxes, as_image, is_many
+from flexrel_jax.inference.datasets import Dataset, image_batches, open_for_boxes
+from flexrel_jax.inference.describing import distinct_descriptions
+from flexrel_jax.inference.inputs import ImageLike, as_image, is_many
 from flexrel_jax.inference.predictor import Boxes, Predictor
-from flexrel_jax.inference.prompts import Generation, Sampling, caption_prompts, next_power_of_two
-from flexrel_jax.inference.scene_cache import SceneCache
-from flexrel_jax.inference.zoom import close_up
-from flexrel_jax.input_pipeline import boxes as box_ops
-from flexrel_jax.input_pipeline.records import Style
-from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.inference.proposals import Proposals
+from flexrel_jax.inference.region_inputs import as_points, as_regions
+from flexrel_jax.inference.regions import PixelRegion
+from flexrel_jax.inference.runner import Predict, Runner, for_each_image
+from flexrel_jax.inference.search_index import mix
+from flexrel_jax.input_pipeline.records import Record
+from flexrel_jax.input_pipeline.support.errors import InputError
+from flexrel_jax.input_pipeline.support.skips import SkipReport
 from flexrel_jax.input_pipeline.support.streams import in_batches
 from flexrel_jax.models.config import FLOAT32, ComputeConfig
 from flexrel_jax.models.prefixes import Scene
-from flexrel_jax.pretrained.owl.detector import Detector
 from flexrel_jax.pretrained.text_embedder import TextEmbedder
 from flexrel_jax.pretrained.text_models import load_text_embedder
 from flexrel_jax.storage.any_model import read_model
@@ -41,35 +49,20 @@ from flexrel_jax.storage.saved_models import SavedModel
 logger = logging.getLogger(__name__)
 
 ImageList = list[Any] | tuple[Any, ...]
-Lengths = int | Sequence[int]
-Texts = str | Sequence[str]
 ArrayPerImage = np.ndarray | list[np.ndarray]  # a list only if the images' results differ in shape
-_Predict = Callable[[Scene, Boxes], Sequence[Any]]
+
+_BOXES_TO_FIND_IN = 32
 
 
-class _CaptionOptions(TypedDict, total=False):
-    length: Lengths | None
-    prefix: Texts
-    attribute: Texts
-    exact: bool
-    style: str
-    top_p: float | None
-    seed: int
-    zoom: bool
+class _CaptionOptions(CaptionOptions, total=False):
+    points: Any
+    detector: str
 
 
 class _DescribeOptions(TypedDict, total=False):
     max_boxes: int
     length: Lengths
     detector: str
-
-
-class _Answer(NamedTuple):
-    """The result for one image."""
-
-    by_box: Any
-    pixel_boxes: Float[np.ndarray, "boxes 4"]
-    single_box: bool  # whether the caller gave one box, and not a list of them
 
 
 def load(model: str | os.PathLike[str] = MODEL) -> "Model":
@@ -85,23 +78,28 @@ def load(model: str | os.PathLike[str] = MODEL) -> "Model":
 class Model:
     """A trained model. Get one from `flexrel_jax.load`. Threads may share it.
 
-    An image is a path, a PIL image or an array. `boxes` is one box `(x0, y0, x1, y1)` in pixels of the upright image,
-    a mask, or a list of either; None is the whole image. Given a list of images, a method takes one `boxes` for
-    each, and returns one result for each.
+    An image is a path, a PIL image or an array. `boxes` is one region or a list of them, and None is the whole image.
+    A region is a box `(x0, y0, x1, y1)` in pixels of the upright image, a mask of the image's size, a polygon or
+    COCO's run-length code. Given a list of images, a method takes one `boxes` for each, and returns one result for
+    each.
     """
 
     def __init__(self, saved: SavedModel) -> None:
         self._saved = saved
         self._predictor = Predictor(saved, ComputeConfig())
-        self._scenes = SceneCache(self._predictor)
-        self._detectors = functools.lru_cache(1)(Detector)
-        self._lock = threading.RLock()
+        self._runner = Runner(self._predictor)
+        self._proposals = Proposals()
         self._warned = False
 
     @property
     def fingerprint(self) -> str:
         """A short hash that is the same for a checkpoint and its export, and different for any other model."""
         return self._saved.fingerprint
+
+    @property
+    def batch_size(self) -> int:
+        """How many images it encodes at once. A list of this many keeps every device busy."""
+        return self._predictor.sizes.images()
 
     @property
     def module(self) -> nn.Module:
@@ -132,8 +130,13 @@ class Model:
         top_p: float | None = None,
         seed: int = 0,
         zoom: bool = False,
+        samples: int = 1,
+        temperature: float | None = None,
+        beams: int = 1,
+        points: Any = None,
+        detector: str = DETECTOR,
     ) -> list[Caption] | list[list[Caption]]:
-        """Captions each box with each prefix at each length.
+        """Captions each region with each prefix at each length.
 
         Args:
             images: One image, or a list of them.
@@ -144,29 +147,25 @@ class Model:
                 word, unless a length is given.
             exact: Whether to forbid any other number of words.
             style: "caption", "label" or "anonymous".
-            top_p: Samples from this much of the probability. None takes the likeliest token.
+            top_p: Samples from this much of the probability, which is 0.9 if only `samples` or `temperature` is given.
+                With none of the three, the likeliest token is taken.
             seed: Decides the samples.
             zoom: Whether to encode each small box again, with some context. Each costs as much as another image.
+            samples: How many captions to draw for each prefix and length. With `beams`, how many of the best to give.
+            temperature: Above 1 the draws vary more, and below it less.
+            beams: Above 1, beam search keeps this many captions as it writes.
+            points: `(x, y)` in pixels, or a list of them. Each picks a likely box around it, which its captions
+                give. They come after those of `boxes`.
+            detector: The OWL-ViT that finds the boxes for `points`.
         """
-        lengths = _listed(length) or [None]
-        if not all(words is None or isinstance(words, int | np.integer) for words in lengths):
-            raise InputError(f"A length is a whole number of words, not {length!r}.")
-        attributes = _listed(attribute)
-        prompts = caption_prompts(lengths, [text for text in _listed(prefix) if text], attributes)
-        padding = prompts[:1] * (next_power_of_two(len(prompts)) - len(prompts))  # so that fewer shapes compile
-        generate = functools.partial(
-            self._predictor.generate,
-            prompts=prompts + padding,
-            style=_style(style),
-            sampling=None if top_p is None else Sampling(top_p, seed=seed),
-            exact=exact or bool(attributes),
-        )
-
+        request = CaptionRequest(length, prefix, attribute, exact, style, top_p, seed, samples, temperature, beams)
+        if points is not None:
+            boxes = self._with_boxes_at(points, images, boxes, detector)
         by_image = []
-        for answer in self._run(generate, images, boxes, zoom):
+        for answer in self._runner.run(functools.partial(request.write, self._predictor), images, boxes, zoom):
             captions = []
-            for box, generations in zip(answer.pixel_boxes.tolist(), answer.by_box, strict=True):
-                captions += [_caption(box, generation) for generation in generations[: len(prompts)]]
+            for region, generations in zip(answer.regions, answer.by_box, strict=True):
+                captions += [as_caption(region.box, generation) for generation in generations]
             by_image.append(captions)
         return by_image if is_many(images) else by_image[0]
 
@@ -185,16 +184,49 @@ class Model:
         """Finds boxes with OWL-ViT and captions each at each length, leaving out duplicates."""
         if max_boxes < 1:
             raise InputError(f"max_boxes must be 1 or more, not {max_boxes}.")
-        lengths = sorted(_listed(length))
+        lengths = sorted(listed(length))
 
         def describe_one(given: ImageLike) -> list[Caption]:
             image = as_image(given)
-            with self._lock:
-                boxes = propose_boxes(self._detectors(detector), image, 2 * max_boxes)
+            boxes = self._proposals.best(detector, image, 2 * max_boxes)
             by_box = list(in_batches(self.caption(image, boxes, length=lengths), len(lengths)))
             return distinct_descriptions(by_box, max_boxes)
 
         return list(map(describe_one, images)) if is_many(images) else describe_one(images)
+
+    def find(
+        self, image: ImageLike, text: str, boxes: Any = None, *, zoom: bool = False, detector: str = DETECTOR
+    ) -> list[Caption]:
+        """Ranks regions by how well a phrase fits them, best first. With no `boxes`, OWL-ViT proposes some.
+
+        Each result has the phrase as its caption, and the score that the phrase would have if it were written there.
+        """
+        if is_many(image) or not isinstance(text, str):
+            raise InputError("find takes one image and one phrase.")
+        image = as_image(image)
+        if boxes is None:
+            boxes = self._proposals.best(detector, image, _BOXES_TO_FIND_IN)
+        (answer,) = self._runner.run(functools.partial(self._predictor.fit, text=text), image, boxes, zoom)
+        found = [as_caption(region.box, fit) for region, fit in zip(answer.regions, answer.by_box, strict=True)]
+        return sorted(found, key=lambda caption: -caption.score)
+
+    def caption_dataset(
+        self, dataset: Dataset, *, skips: SkipReport | None = None, **options: Unpack[CaptionOptions]
+    ) -> Iterator[tuple[Record, list[Caption]]]:
+        """Captions each image's own boxes and masks, and yields its record and captions as it goes.
+
+        Args:
+            dataset: A path, a `SourceConfig` or a `Source`. Its boxes need have no text.
+            skips: Counts the boxes and images that cannot be used. Without it, they are logged at the end.
+            **options: Those of `caption`.
+        """
+        report = SkipReport() if skips is None else skips
+        source = open_for_boxes(dataset, report)
+        for batch in image_batches(source, range(len(source)), self.batch_size, report):
+            captions = self.caption([one.image for one in batch], [one.regions for one in batch], **options)
+            yield from zip([one.record for one in batch], captions, strict=True)
+        if skips is None:
+            report.log()
 
     @overload
     def score(
@@ -214,12 +246,12 @@ class Model:
         zoom: bool = False,
     ) -> ArrayPerImage:
         """Each text's log-likelihood, which compares across lengths: an array `[texts]`, or `[boxes, texts]`."""
-        listed = _listed(texts)
-        if not listed:
+        all_texts = listed(texts)
+        if not all_texts:
             raise InputError("There is no text to score.")
 
         def score(scene: Scene, boxes: Boxes) -> list[np.ndarray]:
-            by_image = self._predictor.log_likelihood(scene, boxes, listed, _style(style))
+            by_image = self._predictor.log_likelihood(scene, boxes, all_texts, as_style(style))
             return [scores[:, 0] for scores in by_image] if isinstance(texts, str) else by_image
 
         return self._run_to_arrays(score, images, boxes, zoom)
@@ -238,12 +270,35 @@ class Model:
     @overload
     def embed_appearance(self, images: ImageList, boxes: Any = None) -> ArrayPerImage: ...
     def embed_appearance(self, images: ImageLike | ImageList, boxes: Any = None) -> ArrayPerImage:
-        """Like `embed`, for how things look: the encoder's features, averaged under the box."""
+        """Like `embed`, for how things look: the encoder's features, averaged under the region."""
         return self._run_to_arrays(self._predictor.appearance, images, boxes)
+
+    def similarity(
+        self,
+        a: ImageLike | ImageList,
+        b: ImageLike | ImageList,
+        box_a: Any = None,
+        box_b: Any = None,
+        *,
+        appearance: float = 0.0,
+    ) -> float | Float[np.ndarray, " pairs"]:
+        """How far two images, or a region of each, share a logic: from -1 to 1. Two lists give one value for each pair.
+
+        `appearance`, from -1 to 1, says how much looks count. Below 0 it prefers a different look.
+        """
+        if not -1 <= appearance <= 1:
+            raise InputError(f"appearance is from -1 to 1, not {appearance}.")
+        if is_many(a) != is_many(b) or (is_many(a) and len(a) != len(b)):  # type: ignore[arg-type]
+            raise InputError("similarity takes two images, or two lists of images of one length.")
+        self._warn_if_untrained()
+        logic_a, look_a = self._logic_and_look(a, box_a)
+        logic_b, look_b = self._logic_and_look(b, box_b)
+        scores = mix((logic_a * logic_b).sum(-1), (look_a * look_b).sum(-1), appearance)
+        return scores if is_many(a) else float(scores[0])
 
     def embed_text(self, texts: Texts) -> Float[np.ndarray, "*texts size"]:
         """Embeds anonymous captions, such as "{Subject} inside {Container}", in the space of `embed`."""
-        vectors = self._text_embedder.embed(_listed(texts))
+        vectors = self._text_embedder.embed(listed(texts))
         return vectors[0] if isinstance(texts, str) else vectors
 
     def embed_pixels(
@@ -270,64 +325,38 @@ class Model:
             self._warned = True
             logger.warning("Warning: this model was trained without anonymous captions, so its embeddings mean little.")
 
-    def _run_to_arrays(self, predict: _Predict, images: Any, boxes: Any, zoom: bool = False) -> ArrayPerImage:
-        """Like `_run`, for arrays. One box gives no box axis, and images' results of one shape are stacked."""
-        answers = self._run(predict, images, boxes, zoom)
+    def _run_to_arrays(self, predict: Predict, images: Any, boxes: Any, zoom: bool = False) -> ArrayPerImage:
+        """Runs a prediction of arrays. One box gives no box axis, and images' results of one shape are stacked."""
+        answers = self._runner.run(predict, images, boxes, zoom)
         arrays = [answer.by_box[0] if answer.single_box else answer.by_box for answer in answers]
         if not is_many(images):
             return arrays[0]
         return np.stack(arrays) if len({array.shape for array in arrays}) == 1 else arrays
 
-    def _run(self, predict: _Predict, images: Any, boxes: Any, zoom: bool) -> list[_Answer]:
-        """Opens and encodes the caller's images a batch at a time, and gives their boxes to `predict`."""
-        if not is_many(images):
-            return self._run(predict, [images], [boxes], zoom)
-        if boxes is None:
-            boxes = [None] * len(images)
-        if len(boxes) != len(images):
-            raise InputError(f"Give one entry of boxes for each of the {len(images)} images, not {len(boxes)}.")
+    def _logic_and_look(self, images: Any, boxes: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Both embeddings of one region in each image, from one pass of the encoder."""
 
-        batch_size = 1 if len(images) == 1 else self._predictor.sizes.images()
-        answers = []
-        for batch in in_batches(zip(images, boxes, strict=True), batch_size):
-            opened = []
-            checked_boxes = []
-            fractions = []
-            for given_image, given_boxes in batch:
-                image = as_image(given_image)
-                pixel_boxes, single_box = as_boxes(given_boxes, image.size)
-                opened.append(image)
-                checked_boxes.append((pixel_boxes, single_box))
-                fractions.append(box_ops.normalise(pixel_boxes, *image.size))
-            with self._lock:
-                by_image = predict(self._scenes.scene(opened, batch_size), fractions)
-            for image, by_box, (pixel_boxes, single_box) in zip(opened, by_image, checked_boxes, strict=True):
-                answer = _Answer(by_box, pixel_boxes, single_box)
-                answers.append(self._zoom_in(predict, image, answer) if zoom else answer)
-        return answers
+        def embed_both(scene: Scene, boxes: Boxes) -> list[tuple[np.ndarray, np.ndarray]]:
+            return list(zip(self._predictor.embed(scene, boxes), self._predictor.appearance(scene, boxes), strict=True))
 
-    def _zoom_in(self, predict: _Predict, image: Image.Image, answer: _Answer) -> _Answer:
-        """Replaces the result of each small box by its result in a closer view."""
-        by_box = answer.by_box.copy()
-        for number, pixel_box in enumerate(answer.pixel_boxes):
-            if view := close_up(image, pixel_box):
-                with self._lock:
-                    ((result,),) = predict(self._scenes.scene([view.image], batch_size=1), [view.boxes])
-                by_box[number] = result
-        return answer._replace(by_box=by_box)
+        answers = self._runner.run(embed_both, images, boxes)
+        if any(len(answer.regions) != 1 for answer in answers):
+            raise InputError("similarity compares one region of each image. For several, use embed.")
+        logic = np.reshape([answer.by_box[0] for answer in answers], (-1, self._saved.config.embedding_size))
+        look = np.reshape([answer.by_box[1] for answer in answers], (-1, self._saved.config.encoder.size.width))
+        return logic, look
 
-
-def _caption(box: Sequence[float], generation: Generation) -> Caption:
-    score = math.exp(generation.log_prob / max(generation.tokens, 1))
-    return Caption(tuple(box), generation.length, generation.text, score)
-
-
-def _style(name: str) -> Style:
-    if name.upper() not in Style.__members__:
-        raise unknown_name("style", name, [style.name.lower() for style in Style])
-    return Style[name.upper()]
-
-
-def _listed(value: Any) -> list[Any]:
-    """One value or several, as a list."""
-    return [value] if value is None or np.isscalar(value) else list(value)
+    def _with_boxes_at(self, points: Any, images: Any, boxes: Any, detector: str) -> Any:
+        """Adds the box that each point picks to the caller's `boxes`."""
+        if is_many(images):
+            entries = zip(
+                for_each_image(images, points, "points"), images, for_each_image(images, boxes, "boxes"), strict=True
+            )
+            return [self._with_boxes_at(*entry, detector) for entry in entries]
+        if points is None:
+            return boxes
+        image = as_image(images)
+        regions = [] if boxes is None else as_regions(boxes, image.size)[0]
+        for point in as_points(points, image.size):
+            regions.append(PixelRegion(self._proposals.at(detector, image, point)))
+        return regions

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+import jax
 import numpy as np
 import tensorflow as tf
 from jaxtyping import Int
@@ -25,12 +26,12 @@ def training_batches(
     """
     tf.config.set_visible_devices([], "GPU")  # accelerators belong to JAX
     example = row_at(steps.start * batch_size + rows[0])
-    example_arrays = tf.nest.flatten(example)
+    example_arrays, structure = jax.tree.flatten(example)
     failures: list[Exception] = []
 
     def build_row(position: np.int64) -> list[np.ndarray]:
         try:
-            return tf.nest.flatten(row_at(int(position)))
+            return jax.tree.leaves(row_at(int(position)))
         except Exception as error:  # tf.data would print it and raise another type, so it is handed over by the side
             failures.append(error)
             return example_arrays
@@ -60,4 +61,4 @@ def training_batches(
     for arrays in dataset.as_numpy_iterator():
         if failures:
             raise failures[0]
-        yield tf.nest.pack_sequence_as(example, list(arrays))
+        yield jax.tree.unflatten(structure, arrays)

@@ -23,10 +23,13 @@ class BoxFormat(NamedTuple):
     def __str__(self) -> str:
         return f"{_LAYOUT_WORDS[self.layout]} in {_UNIT_WORDS[self.unit]}"
 
+    def frame(self, size: Size) -> Size:
+        """An image's width and height in this format's unit."""
+        return {"pixels": size, "fractions": (1, 1), "thousandths": (1000, 1000)}[self.unit]
+
     def to_boxes(self, numbers: ArrayLike, size: Size) -> Float[np.ndarray, "boxes 4"]:
         """Converts a file's numbers to FlexRel's boxes, which are not yet clipped."""
-        frame = {"pixels": size, "fractions": (1, 1), "thousandths": (1000, 1000)}[self.unit]
-        scaled = box_ops.normalise(numbers, *frame)
+        scaled = box_ops.normalise(numbers, *self.frame(size))
         if self.layout == "cxcywh":
             scaled[:, :2] -= scaled[:, 2:] / 2
         return scaled if self.layout == "xyxy" else box_ops.from_xywh(scaled)

@@ -8,6 +8,7 @@ import numpy as np
 
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.boxes import WHOLE_IMAGE
+from flexrel_jax.input_pipeline.masks import cut_masks
 from flexrel_jax.input_pipeline.records import Record
 
 _MOST_STRETCH = 4 / 3
@@ -35,4 +36,5 @@ def random_crop(record: Record, smallest: float, rng: np.random.Generator) -> Cr
     if not is_visible.any():
         return Crop(WHOLE_IMAGE, record)
     window = np.concatenate([corner, corner + size]).clip(0, 1)
-    return Crop(tuple(window.tolist()), dataclasses.replace(record, boxes=clipped).where(is_visible))
+    in_window = dataclasses.replace(record, boxes=clipped, masks=cut_masks(record.masks, moved, clipped))
+    return Crop(tuple(window.tolist()), in_window.where(is_visible))

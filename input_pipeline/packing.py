@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, UInt8
 
+from flexrel_jax.input_pipeline.masks import Mask
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.rows import NO_TARGET, QUERY_TOKENS, Queries, Row, RowLayout
 from flexrel_jax.input_pipeline.support.skips import SkipReport
@@ -62,11 +63,17 @@ class Packer:
         for slot, segment in enumerate(queries + captions):
             row.regions.boxes[slot] = record.boxes[segment.region]
             row.regions.styles[slot] = record.styles[segment.region]
+            if row.regions.masks is not None and rng.random() < self.layout.mask_share:
+                self._write_mask(row.regions.masks, slot, record.mask_of_each[segment.region])
             self._write_segment(row, segment, slot, start)
             if slot < len(queries):
                 self._write_query(row.queries, slot, start + QUERY_TOKENS - 1, record.texts[segment.region])
             start += len(segment.tokens) if self.layout.packed else self.layout.max_region_tokens
         return row
+
+    def _write_mask(self, masks: UInt8[np.ndarray, "slots cells cells"], slot: int, mask: Mask | None) -> None:
+        if mask:
+            masks[slot] = mask.cells()
 
     def _write_segment(self, row: Row[np.ndarray], segment: _Segment, slot: int, start: int) -> None:
         tokens = np.array(segment.tokens)

@@ -10,8 +10,11 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.masks import Mask, cut_masks
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.skips import SkipReport
+
+UNNAMED = "object"  # the label of a box that has no text, in a source that is read for its boxes alone
 
 
 class Style(enum.IntEnum):
@@ -34,6 +37,7 @@ class Record:
         styles: The style of each region, or one style for them all.
         apply_exif: Whether the boxes refer to the image as a viewer shows it, after EXIF rotation. Otherwise they
             refer to the stored pixels.
+        masks: The mask of each region, or None where it fills its box. The built-in readers give these.
     """
 
     image_id: str
@@ -42,6 +46,7 @@ class Record:
     texts: tuple[str, ...]
     styles: Int[np.ndarray, " regions"]
     apply_exif: bool
+    masks: tuple[Mask | None, ...]  # empty if no region has one
 
     def __init__(
         self,
@@ -51,12 +56,14 @@ class Record:
         texts: Iterable[str] = (),
         styles: ArrayLike = Style.CAPTION,
         apply_exif: bool = False,
+        masks: Sequence[Mask | None] = (),
     ) -> None:
         try:
             image = _as_image(image)
             texts = _as_texts(texts)
             boxes = _as_boxes(boxes, len(texts))
             styles = _as_styles(styles, len(texts))
+            masks = _as_masks(masks, len(texts))
         except InputError as error:
             raise InputError(f"The record of image {image_id}: {error}") from error
         # A frozen dataclass refuses plain assignment.
@@ -66,6 +73,7 @@ class Record:
         object.__setattr__(self, "texts", texts)
         object.__setattr__(self, "styles", styles)
         object.__setattr__(self, "apply_exif", bool(apply_exif))
+        object.__setattr__(self, "masks", masks)
 
     @classmethod
     def without_regions(cls, image_id: str, image: str | bytes, apply_exif: bool = False) -> "Record":
@@ -76,6 +84,11 @@ class Record:
         """What a message calls the image: its path, if it has one."""
         return self.image if isinstance(self.image, str) else f"image {self.image_id}"
 
+    @property
+    def mask_of_each(self) -> tuple[Mask | None, ...]:
+        """Like `masks`, but with an entry for each region even if none has a mask."""
+        return self.masks or (None,) * len(self.texts)
+
     def of_style(self, style: Style) -> "Record":
         """The same image, with only its regions of one style."""
         return self.where(self.styles == style)
@@ -84,7 +97,8 @@ class Record:
         """The same image, with only the chosen regions."""
         kept = np.flatnonzero(chosen)
         texts = tuple(self.texts[index] for index in kept)
-        return dataclasses.replace(self, boxes=self.boxes[kept], texts=texts, styles=self.styles[kept])
+        masks = tuple(self.masks[index] for index in kept) if self.masks else ()
+        return dataclasses.replace(self, boxes=self.boxes[kept], texts=texts, styles=self.styles[kept], masks=masks)
 
 
 def _as_image(image: str | bytes | os.PathLike[str]) -> str | bytes:
@@ -125,6 +139,13 @@ def _as_styles(styles: ArrayLike, text_count: int) -> Int[np.ndarray, " regions"
     return array.astype(np.int8, copy=False)
 
 
+def _as_masks(masks: Sequence[Mask | None], text_count: int) -> tuple[Mask | None, ...]:
+    given = [mask for mask in masks if mask is not None]
+    if given and (len(masks) != text_count or not all(isinstance(mask, Mask) for mask in given)):
+        raise InputError("masks must be those of a built-in reader's record, with one entry for each text.")
+    return tuple(masks) if given else ()
+
+
 def clean_record(
     image_id: str,
     image: str | bytes,
@@ -133,13 +154,14 @@ def clean_record(
     styles: ArrayLike,
     skips: SkipReport,
     apply_exif: bool = False,
+    masks: Sequence[Mask | None] = (),
 ) -> Record:
     """Makes a record that is fit to train on, from regions as a dataset gives them.
 
     Boxes are clipped to the image, and texts are stripped. A region that then has no area or no text is left out.
 
     Args:
-        image_id, image, texts, apply_exif: As for `Record`.
+        image_id, image, texts, apply_exif, masks: As for `Record`.
         boxes: Fractions of the image's size, which may reach outside it.
         styles: The style of each region.
         skips: Counts each region that is left out.
@@ -155,4 +177,6 @@ def clean_record(
             kept.append(index)
     kept_texts = [texts[index].strip() for index in kept]
     kept_styles = np.asarray(styles, np.int8)[kept]
-    return Record(image_id, image, clipped[kept], kept_texts, kept_styles, apply_exif)
+    masks = cut_masks(masks, boxes, clipped)
+    kept_masks = [masks[index] for index in kept] if masks else []
+    return Record(image_id, image, clipped[kept], kept_texts, kept_styles, apply_exif, kept_masks)

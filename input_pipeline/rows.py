@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from flexrel_jax.input_pipeline.boxes import WHOLE_IMAGE
+from flexrel_jax.input_pipeline.masks import whole_box
 from flexrel_jax.input_pipeline.vocabulary import AnyArray
 
 NO_SLOT = -1
@@ -22,6 +23,7 @@ class Regions(NamedTuple, Generic[AnyArray]):
 
     boxes: AnyArray  # [slots 4]
     styles: AnyArray  # [slots]: the `Style` of text that is wanted
+    masks: AnyArray | None = None  # [slots cells cells]: see `MaskCells`; None if every region fills its box
 
 
 class Text(NamedTuple, Generic[AnyArray]):
@@ -63,6 +65,7 @@ class RowLayout:
     query_text_tokens: int
     packed: bool = True  # False gives each segment a sequence of its own
     predicts_length: bool = True
+    mask_share: float = 0.0  # of the regions that have a mask, how many are shown by it and not by their box
 
     @property
     def slots(self) -> int:
@@ -77,6 +80,7 @@ class RowLayout:
         regions = Regions(
             boxes=np.tile(np.array(WHOLE_IMAGE, np.float32), (self.slots, 1)),
             styles=np.zeros(self.slots, np.int32),
+            masks=np.tile(whole_box(), (self.slots, 1, 1)) if self.mask_share else None,
         )
         text = Text(
             tokens=np.full(self.token_shape, pad, np.int32),

@@ -15,7 +15,8 @@ import flexrel_jax
 from flexrel_jax.cli.main import build_parser
 from flexrel_jax.config.keys import field_type
 from flexrel_jax.config.loading import ConfigFile
-from flexrel_jax.demo.server import Demo, create_app
+from flexrel_jax.demo.routes import Demo
+from flexrel_jax.demo.server import create_app
 from flexrel_jax.input_pipeline.sources.catalogue import open_source
 from flexrel_jax.input_pipeline.support.files import as_path
 from flexrel_jax.storage.workdir import Workdir

@@ -29,10 +29,18 @@ def signed_fraction(text: str) -> float:
 
 
 def box(text: str) -> list[float]:
-    """Reads x0,y0,x1,y1, also with spaces or brackets, as when it is pasted from a program's output."""
+    return _coordinates(text, 4, "four numbers x0,y0,x1,y1")
+
+
+def point(text: str) -> list[float]:
+    return _coordinates(text, 2, "two numbers x,y")
+
+
+def _coordinates(text: str, count: int, expected: str) -> list[float]:
+    """Reads numbers between commas, also with spaces or brackets, as when they are pasted from a program's output."""
     values = [_number(part) for part in text.strip(" []()").replace(",", " ").split()]
-    if len(values) != 4 or not all(map(math.isfinite, values)):
-        raise argparse.ArgumentTypeError(f"expected four numbers x0,y0,x1,y1 in pixels, not '{text}'")
+    if len(values) != count or not all(map(math.isfinite, values)):
+        raise argparse.ArgumentTypeError(f"expected {expected} in pixels, not '{text}'")
     return values
 
 

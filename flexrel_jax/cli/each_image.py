@@ -7,7 +7,7 @@ from etils import epath
 from PIL import Image
 
 from flexrel_jax.inference.captions import Caption
-from flexrel_jax.inference.inputs import BoxOutsideImage
+from flexrel_jax.inference.region_inputs import BoxOutsideImage
 from flexrel_jax.input_pipeline.formats.image_lists import find_images, readable_images
 from flexrel_jax.input_pipeline.formats.images import read_upright
 from flexrel_jax.input_pipeline.support.errors import InputError
@@ -18,6 +18,14 @@ from flexrel_jax.pictures.result_pictures import draw_captions
 
 def _names_a_file(path: epath.Path) -> bool:
     return bool(path.suffix) and not path.is_dir()
+
+
+def check_drawing(file: epath.Path, images: Sequence[str]) -> None:
+    """Refuses a file for `--draw` that cannot take the picture of these images."""
+    if len(images) > 1 or file.suffix.lower() != ".png":
+        raise InputError("--draw takes a .png file for one image, and for several a folder.")
+    if str(file) in images:
+        raise InputError(f"--draw {file} would overwrite the image.")
 
 
 class EachImage:
@@ -31,10 +39,7 @@ class EachImage:
         if len(self._paths) == 1:
             read_upright(self._paths[0])  # fails before the model is loaded
         if self._draw and _names_a_file(self._draw):
-            if len(self._paths) > 1 or self._draw.suffix.lower() != ".png":
-                raise InputError("--draw takes a .png file for one image, or a folder.")
-            if str(self._draw) in self._paths:
-                raise InputError(f"--draw {draw} would overwrite the image.")
+            check_drawing(self._draw, self._paths)
 
     def as_typed(self, path: str) -> str:
         """Gives a path as the user wrote it, if they named it themselves."""
@@ -48,7 +53,7 @@ class EachImage:
             except BoxOutsideImage:
                 if len(self._paths) == 1:
                     raise
-                self._skips.add("image that a box is outside of", path)
+                self._skips.add("image that a box, mask or point does not fit", path)
                 continue
             if self._draw:
                 target = self._draw

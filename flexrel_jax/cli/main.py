@@ -15,7 +15,7 @@ from flexrel_jax.input_pipeline.support.bucket_errors import reaching_buckets
 from flexrel_jax.input_pipeline.support.errors import InputError
 
 COMMANDS = (
-    *("caption", "describe", "ask", "serve", "similarity", "index", "search"),
+    *("caption", "find", "describe", "ask", "serve", "similarity", "index", "search"),
     *("train", "eval", "score", "analogies", "export", "plan", "check", "sweep"),
     *("inspect", "prepare", "localize", "filter", "anonymize"),
 )

@@ -18,8 +18,12 @@ def with_model(command: argparse.ArgumentParser, words: Sequence[str]) -> list[s
         return list(words)
     with_default = [defaults.MODEL, *words]
     args, left_over = command.parse_known_args(with_default)
-    if hasattr(args, "images"):
-        names_one = _starts_with_model([*args.images, *left_over])
+    if getattr(args, "path", "") or getattr(args, "kind", ""):  # a dataset takes the place of the images
+        names_one = bool(args.images) and _starts_with_model([*args.images, "the dataset"])
+    elif getattr(args, "pairs", ""):
+        names_one = bool(args.a) and _starts_with_model([args.a, "the table"])
+    elif hasattr(args, "images"):
+        names_one = bool(args.images) and _starts_with_model([*args.images, *left_over])
     elif hasattr(args, "questions"):
         names_one = _starts_with_model([args.file, *args.questions, *left_over])
     else:

@@ -1,4 +1,4 @@
-"""Find the images in an index that share an image's logic, or fit an anonymous caption."""
+"""Find the images and regions in an index that share an image's logic, or fit an anonymous caption."""
 
 import argparse
 import json
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--box", type=box, metavar="X0,Y0,X1,Y1", help="a part of --image, in pixels")
     shared_flags.add_appearance(parser)
     parser.add_argument("--top", type=positive_int, default=7, metavar="N", help="default: 7")
-    parser.add_argument("--json", action="store_true", help="print [{image, score, relational, appearance}]")
+    parser.add_argument("--json", action="store_true", help="print [{image, score, relational, appearance, box}]")
     parser.add_argument("--draw", metavar="FILE.png", help="draw the query and the results")
 
 
@@ -41,6 +41,8 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps([match._asdict() for match in matches], indent=2))
     else:
-        print("\n".join(f"{match.score:.4f}  {match.image}" for match in matches))
+        for match in matches:
+            part = "  " + ",".join(f"{value:g}" for value in match.box) if match.box else ""
+            print(f"{match.score:.4f}  {match.image}{part}")
     if args.draw:
         draw_matches(args.image, args.box, args.text, matches, as_path(args.draw))

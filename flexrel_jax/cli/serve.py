@@ -1,4 +1,4 @@
-"""Open a local page to caption, describe, ask and search."""
+"""Open a local page to point at things, find them, ask and search."""
 
 import argparse
 
@@ -22,10 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     llm = shared_flags.language_model(args) if args.endpoint else None
 
-    from flexrel_jax.demo.server import Demo, serve
+    from flexrel_jax.demo.routes import Demo
+    from flexrel_jax.demo.server import serve
     from flexrel_jax.inference.search_index import SearchIndex
     from flexrel_jax.input_pipeline.support.files import as_path
 
     model = flexrel_jax.load(args.model)
     index = SearchIndex(as_path(args.index), model.fingerprint) if args.index else None
-    serve(Demo(model, args.detector, index, llm), args.host, args.port)
+    serve(Demo(model, args.detector, index, llm, args.model), args.host, args.port)

@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from flexrel_jax.llm.client import LanguageModel
 
 
-def add_images(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("images", nargs="+", metavar="IMAGE", help="files, folders, or .txt files of paths")
+def add_images(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    images = parser.add_argument("images", nargs="+", metavar="IMAGE", help="files, folders, or .txt files of paths")
+    images.required = required  # with nargs="*", a flag before the images would hide them
 
 
 def add_appearance(parser: argparse.ArgumentParser) -> None:

@@ -10,12 +10,16 @@ if TYPE_CHECKING:
     from flexrel_jax.input_pipeline.sources.base import SourceConfig
 
 
-def add_source(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the dataset").add_argument
-    add("--path", default="", help="its folder or file")
+def add_source(
+    parser: argparse.ArgumentParser, flag: str = "--path", about: str = "its folder or file"
+) -> argparse._ArgumentGroup:
+    """Adds the flags, with `flag` for the dataset's path, and gives their group."""
+    group = parser.add_argument_group("the dataset")
+    add = group.add_argument
+    add(flag, dest="path", default="", metavar="PATH", help=about)
     add("--kind", default="", help="coco, yolo, table, imagefolder, regions, vg ... (default: by its layout)")
     add("--split", default="train", help="default: train")
-    add("--images", default="", metavar="DIR", help="the image folder, if the format implies none")
+    add("--images", dest="image_folder", default="", metavar="DIR", help="the image folder, if the format implies none")
     add("--annotations", type=comma_list, default=(), metavar="A,B", help="which of its files to read")
     add("--exclude-test-of", default="", metavar="DIR", help="drop this other dataset's test images")
     add("--max-images", type=positive_int, default=0, metavar="N")
@@ -25,6 +29,7 @@ def add_source(parser: argparse.ArgumentParser) -> None:
     add("--holdout", type=fraction, default=0.0, metavar="SHARE", help="make this share of the images the split val")
     add("--image-column", default="", metavar="NAME", help="in a table")
     add("--text-column", default="", metavar="NAME", help="in a table, or among CVAT's attributes")
+    return group
 
 
 def source_config(args: argparse.Namespace) -> "SourceConfig":
@@ -33,8 +38,9 @@ def source_config(args: argparse.Namespace) -> "SourceConfig":
     if not (args.path or args.kind):
         args.parser.error("name a dataset with --path")
     fields = {field.name for field in dataclasses.fields(SourceConfig)}
+    given = vars(args) | {"images": args.image_folder}
     try:
-        return SourceConfig(**{name: value for name, value in vars(args).items() if name in fields})
+        return SourceConfig(**{name: value for name, value in given.items() if name in fields})
     except ValueError as error:
         args.parser.error(str(error))
         raise

@@ -38,6 +38,7 @@ class DataConfig:
     shuffle_block: NonNegativeInt = 0
     lanes: NonNegativeInt = 0
     smallest_crop: Annotated[float, Field(gt=0, le=1)] = 1.0
+    mask_share: Annotated[float, Field(ge=0, le=1)] = 0.0
     cache_features: bool = True
     cache_dir: str = ""
 
@@ -182,6 +183,8 @@ class Config:
             raise ValueError(f"data.token_budget must be at least {needed}, to hold the longest region and the queries")
         if self.batch_size % self.microbatches:
             raise ValueError(f"batch_size {self.batch_size} is not a multiple of microbatches {self.microbatches}")
+        if self.data.mask_share and not self.model.reads_masks:
+            raise ValueError("data.mask_share needs a model that reads masks: set model.box_token to pooled")
         for name, source in self.data.train.items():
             if not source.is_given:
                 raise ValueError(

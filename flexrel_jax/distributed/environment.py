@@ -65,6 +65,13 @@ def keep_freed_memory() -> None:
     libc.mallopt(_M_ARENA_MAX, 1)  # one heap for all threads
 
 
+def give_back_freed_memory() -> None:
+    """Returns to the system what `keep_freed_memory` has kept, after work whose size will not come again soon."""
+    libc_name, _ = platform.libc_ver()
+    if libc_name == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def on_tpu_host() -> bool:
     """Says whether this machine has a TPU and its library, without starting either."""
     return _is_installed("libtpu") and has_tpu_chips()

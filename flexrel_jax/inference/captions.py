@@ -1,6 +1,8 @@
 """What the Python API returns for a box."""
 
 import dataclasses
+import json
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -11,3 +13,10 @@ class Caption:
     length: int  # the number of words asked for, or chosen by the model
     caption: str
     score: float  # the geometric mean of its tokens' probabilities
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain values, for `json.dumps`."""
+        return dataclasses.asdict(self) | {"box": list(self.box)}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict())

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from flexrel_jax.inference.beams import extend_beams, first_totals, follow
 from flexrel_jax.inference.reading import for_each_slot, slot_of_each_group, token_log_probs
 from flexrel_jax.input_pipeline.rows import Text
 from flexrel_jax.input_pipeline.vocabulary import MAX_WORDS, SpecialTokens, TokenKinds, count_down
@@ -37,13 +38,20 @@ class Decoded(NamedTuple):
 
 
 class _State(NamedTuple):
-    """The loop's state. A group is one prompt for one box."""
+    """The loop's state. A group is one beam of one prompt for one box."""
 
     step: Int[Array, ""]
     previous: Int[Array, "prefixes groups"]  # the token that the decoder reads next
     words_left: Int[Array, "prefixes groups"]  # once it has read that token
     past: KeyValues
     decoded: Decoded
+    totals: Float[Array, "prefixes groups"]  # what beam search ranks by
+
+    def reordered(self, parents: Int[Array, "prefixes groups"]) -> "_State":
+        """Gives each beam what its parent has written."""
+        past = jax.tree.map(jax.vmap(lambda layer: follow(layer, parents)), self.past)
+        previous, decoded = jax.tree.map(lambda array: follow(array, parents), (self.previous, self.decoded))
+        return self._replace(previous=previous, past=past, decoded=decoded)
 
 
 def decode(
@@ -54,6 +62,7 @@ def decode(
     special: SpecialTokens,
     sampler: Sampler | None = None,
     exact: bool = False,
+    beams: int = 1,
 ) -> Decoded:
     """Writes a caption for every prompt and every box, and stops once all have ended.
 
@@ -65,10 +74,13 @@ def decode(
         special: The vocabulary's special tokens.
         sampler: How to draw tokens. None takes the likeliest.
         exact: Whether to forbid any other number of words than LENGTH-K asks for.
+        beams: Above 1, how many captions beam search keeps for each prompt. It takes no sampler.
 
     Returns:
-        Arrays [prefixes groups steps], where a prefix's groups go through each box's prompts in turn.
+        Arrays [prefixes groups steps], where a prefix's groups go through each box's prompts in turn, and each
+        prompt's beams from the likeliest down.
     """
+    prompts = jax.tree.map(lambda array: jnp.repeat(array, beams, axis=0), prompts)
     slots = slot_of_each_group(context, len(prompts.forced))
     prompts = jax.tree.map(lambda array: for_each_slot(context, array), prompts)
     steps = prompts.forced.shape[1]
@@ -90,28 +102,34 @@ def decode(
 
         allowed = _allowed_tokens(state, prompts, kinds, special, exact)
         wishes = _end_in_place_of_more_words(logits, state.words_left, kinds, special) if exact else logits
-        chosen = _choose(jnp.where(allowed, wishes, -jnp.inf), sampler, step)
-        forced = prompts.forced[:, step]
-        token = jnp.where(has_ended(state), special.pad, jnp.where(forced == FREE, chosen, forced))
+        wishes = jnp.where(allowed, wishes, -jnp.inf)
+        given = jnp.where(has_ended(state), special.pad, prompts.forced[:, step])
+        state = state._replace(past=state.past.write_at(step, key_values))
+        if beams == 1:
+            token = jnp.where(given == FREE, _choose(wishes, sampler, step), given)
+        else:
+            parents, token, totals = extend_beams(state.totals, _beam_log_probs(logits, wishes, given), beams)
+            token = jnp.where(jnp.isfinite(totals), token, special.pad)
+            state = state.reordered(parents)._replace(totals=totals)
+            logits = follow(logits, parents)
         log_prob = jnp.where(has_ended(state), 0, token_log_probs(logits, token))
 
         tokens = state.decoded.tokens.at[..., step].set(token)
-        return _State(
+        return state._replace(
             step=step + 1,
             previous=token,
             words_left=count_down(tokens, kinds.starts_word, special)[..., step],
-            past=state.past.write_at(step, key_values),
             decoded=Decoded(tokens, state.decoded.log_probs.at[..., step].set(log_prob)),
         )
 
     def is_unfinished(state: _State) -> Bool[Array, ""]:
         return (state.step < steps) & ~has_ended(state).all()
 
-    start = _initial_state(context, groups=slots.shape[1], steps=steps, special=special)
+    start = _initial_state(context, groups=slots.shape[1], steps=steps, beams=beams, special=special)
     return jax.lax.while_loop(is_unfinished, write_one_token, start).decoded
 
 
-def _initial_state(context: Context, groups: int, steps: int, special: SpecialTokens) -> _State:
+def _initial_state(context: Context, groups: int, steps: int, beams: int, special: SpecialTokens) -> _State:
     layers, prefixes, heads, _, head_size = context.prefix.keys.shape
     empty = jnp.zeros((layers, prefixes, groups, heads, steps, head_size), context.prefix.keys.dtype)
     return _State(
@@ -123,6 +141,7 @@ def _initial_state(context: Context, groups: int, steps: int, special: SpecialTo
             tokens=jnp.full((prefixes, groups, steps), special.pad, jnp.int32),
             log_probs=jnp.zeros((prefixes, groups, steps)),
         ),
+        totals=first_totals(prefixes, groups, beams),
     )
 
 
@@ -165,6 +184,16 @@ def _end_in_place_of_more_words(
     another_word = jax.nn.logsumexp(logits, axis=-1, where=kinds.text & kinds.starts_word)
     end = logits[..., special.end]
     return logits.at[..., special.end].set(jnp.where(words_left == 0, jnp.logaddexp(end, another_word), end))
+
+
+def _beam_log_probs(
+    logits: Float[Array, "prefixes groups vocab"],
+    wishes: Float[Array, "prefixes groups vocab"],
+    given: Int[Array, "prefixes groups"],
+) -> Float[Array, "prefixes groups vocab"]:
+    """What each token would add to a beam's total. Where a token is given, it costs nothing and no other may come."""
+    only_given = jnp.where(jnp.arange(logits.shape[-1]) == given[..., None], 0, -jnp.inf)
+    return jnp.where(given[..., None] == FREE, wishes - jax.nn.logsumexp(logits, axis=-1, keepdims=True), only_given)
 
 
 def _choose(

@@ -10,8 +10,8 @@ from jaxtyping import Array, Float, Int, UInt8
 from flexrel_jax.inference import decoding, reading
 from flexrel_jax.input_pipeline.rows import Regions
 from flexrel_jax.input_pipeline.vocabulary import SpecialTokens, TokenKinds
-from flexrel_jax.models.box_token import overlap_weights
 from flexrel_jax.models.flexrel import FlexRel, unit_length
+from flexrel_jax.models.pooling import region_weights
 from flexrel_jax.models.prefixes import Context, Features, Scene
 from flexrel_jax.models.products import product
 
@@ -44,7 +44,7 @@ def scene_of_features(model: FlexRel, variables: Variables, features: Features) 
     return model.bind(variables).scene(features)
 
 
-@functools.partial(jax.jit, static_argnames=("model", "special", "exact"))
+@functools.partial(jax.jit, static_argnames=("model", "special", "exact", "beams"))
 def generate(
     model: FlexRel,
     variables: Variables,
@@ -56,13 +56,14 @@ def generate(
     special: SpecialTokens,
     draws: Draws | None,
     exact: bool,
+    beams: int = 1,
 ) -> decoding.Decoded:
     bound = model.bind(variables)
     sampler = None if draws is None else _sampler(draws, batch.regions.boxes, len(prompts.forced))
-    return decoding.decode(bound, _context(bound, scene, batch), prompts, kinds, special, sampler, exact)
+    return decoding.decode(bound, _context(bound, scene, batch), prompts, kinds, special, sampler, exact, beams)
 
 
-@functools.partial(jax.jit, static_argnames=("model", "special"))
+@functools.partial(jax.jit, static_argnames=("model", "special", "given_length"))
 def log_likelihood(
     model: FlexRel,
     variables: Variables,
@@ -72,9 +73,10 @@ def log_likelihood(
     segments: Int[Array, "texts tokens"],
     kinds: TokenKinds[Array],
     special: SpecialTokens,
+    given_length: bool = False,
 ) -> Float[Array, "prefixes groups"]:
     bound = model.bind(variables)
-    return reading.log_likelihood(bound, _context(bound, scene, batch), segments, kinds, special)
+    return reading.log_likelihood(bound, _context(bound, scene, batch), segments, kinds, special, given_length)
 
 
 @functools.partial(jax.jit, static_argnames=("model", "special"))
@@ -87,9 +89,9 @@ def embed(
 
 @functools.partial(jax.jit, static_argnames="grid")
 def pool_features(
-    boxes: Float[Array, "boxes 4"], features: Float[Array, "patches features"], grid: int
+    regions: Regions[Array], features: Float[Array, "patches features"], grid: int
 ) -> Float[Array, "boxes features"]:
-    return unit_length(product("bp,pf->bf", overlap_weights(boxes, grid), features))
+    return unit_length(product("bp,pf->bf", region_weights(regions, grid), features))
 
 
 def _context(model: FlexRel, scene: Scene, batch: BoxBatch) -> Context:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ class Sampling:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not (0 < self.top_p <= 1 and self.temperature > 0 and 0 <= self.seed < 2**31):
+        if not (0 < self.top_p <= 1 and 0 < self.temperature < math.inf and 0 <= self.seed < 2**31):
             raise InputError(f"Sampling needs 0 < top_p <= 1, temperature > 0 and 0 <= seed < 2**31, not {self}.")
 
 

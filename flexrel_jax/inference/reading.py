@@ -36,6 +36,7 @@ def log_likelihood(
     segments: Int[Array, "texts tokens"],
     kinds: TokenKinds[Array],
     special: SpecialTokens,
+    given_length: bool = False,
 ) -> Float[Array, "prefixes groups"]:
     """Scores each text for each box, as log p(K) + log p(text | K).
 
@@ -45,13 +46,14 @@ def log_likelihood(
         segments: Each text from BOX to END, padded after that.
         kinds: The vocabulary's kinds of token.
         special: The vocabulary's special tokens.
+        given_length: Whether to leave out log p(K).
     """
     inputs = segments[:, :-1]
     logits = model.logits(_read(model, context, inputs, count_down(inputs, kinds.starts_word, special)))
     targets = jnp.broadcast_to(for_each_slot(context, segments[:, 1:]), logits.shape[:-1])
     log_probs = jnp.where(targets == special.pad, 0, token_log_probs(logits, targets))
-    first_learned = 0 if model.config.predicts_length else 1
-    return log_probs[..., first_learned:].sum(-1)
+    first_scored = 0 if model.config.predicts_length and not given_length else 1
+    return log_probs[..., first_scored:].sum(-1)
 
 
 def embed(model: FlexRel, context: Context, special: SpecialTokens) -> Float[Array, "prefixes slots size"]:

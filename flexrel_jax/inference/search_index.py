@@ -1,42 +1,39 @@
-"""An index of images for exact search. Updates only add whole files to it, so a kill loses at most the last few."""
+"""An index of images and regions for exact search. Updates only add whole files, so a kill loses just the last few."""
 
+import contextlib
 import functools
+import hashlib
 import io
 import json
 import logging
 import time
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from etils import epath
 from jaxtyping import Float
-from PIL import Image
 
+from flexrel_jax.inference.indexing import Box, Embedded, ImageEmbedder, ToEmbed, box_of, embed_all, whole_images
 from flexrel_jax.input_pipeline.formats import tars
-from flexrel_jax.input_pipeline.formats.image_lists import readable_images
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import is_address, read_marker, write_atomically
+from flexrel_jax.input_pipeline.support.files import (
+    is_address,
+    read_marker,
+    read_versioned_json,
+    write_atomically,
+    write_json,
+)
 from flexrel_jax.input_pipeline.support.skips import SkipReport
-from flexrel_jax.input_pipeline.support.streams import in_batches
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds regions; an index of whole images stays at 1
 _PARTS = "part-*.npz"
-_IMAGES_AT_ONCE = 16
 _SECONDS_BETWEEN_WRITES = 10
 
 Stamp = list[float]  # a file's size and time of change
-
-
-class ImageEmbedder(Protocol):
-    """What the index needs of a model: two kinds of unit vector for each image."""
-
-    def embed(self, images: list[Image.Image], /) -> Iterable[Float[np.ndarray, " size"]]: ...
-
-    def embed_appearance(self, images: list[Image.Image], /) -> Iterable[Float[np.ndarray, " features"]]: ...
 
 
 class Match(NamedTuple):
@@ -46,20 +43,14 @@ class Match(NamedTuple):
     score: float
     relational: float
     appearance: float | None  # None when it had no weight
+    box: Box | None = None  # None is the whole image
 
 
-class _Entry(NamedTuple):
-    row: int  # among the vectors of all parts, in order
-    stamp: Stamp
+class _File(NamedTuple):
+    """What the index holds of one image file."""
 
-
-class _Embedded(NamedTuple):
-    """An image's vectors, on their way into a part."""
-
-    path: str
     stamp: Stamp | None
-    relational: np.ndarray
-    appearance: np.ndarray
+    rows: dict[Box | None, int]  # each entry's place among the vectors of all parts
 
 
 def mix(relational: np.ndarray, appearance: np.ndarray, weight: float) -> np.ndarray:
@@ -92,10 +83,11 @@ class SearchIndex:
 
     def __init__(self, folder: epath.Path, fingerprint: str, create: bool = False) -> None:
         self._folder = folder
-        marker = folder / "index.json"
+        self._marker = marker = folder / "index.json"
         if not (create or marker.exists()):
             raise InputError(f"{folder}: is not an index, as it has no {marker.name}. Make one with `flexrel index`.")
-        maker = read_marker(marker, FORMAT_VERSION, {"model": fingerprint}, outputs=_PARTS).get("model")
+        settings = {"format_version": 1, "model": fingerprint}
+        maker = read_marker(marker, FORMAT_VERSION, settings, outputs=_PARTS).get("model")
         if maker != fingerprint:
             raise InputError(f"{folder}: was made by another model ({maker}, not {fingerprint}). Make a new index.")
         self._read()
@@ -103,17 +95,21 @@ class SearchIndex:
     def _read(self) -> None:
         """Reads which images the parts hold. A later part replaces an earlier one's entry, or removes it."""
         self._parts = sorted(self._folder.glob(_PARTS))
-        self._entries: dict[str, _Entry] = {}
+        self._files: dict[str, _File] = {}
         row = 0
         for content in self._arrays("images"):
             listing = json.loads(content.tobytes())
             for path in listing["removed"]:
-                self._entries.pop(path, None)
-            for path, stamp in listing["added"]:
-                self._entries[path] = _Entry(row, stamp)
+                self._files.pop(path, None)
+            boxes = listing.get("boxes") or [None] * len(listing["added"])
+            for (path, stamp), box in zip(listing["added"], boxes, strict=True):
+                if path not in self._files or self._files[path].stamp != stamp:
+                    self._files[path] = _File(stamp, {})
+                self._files[path].rows[box and tuple(box)] = row
                 row += 1
-        self.images = list(self._entries)
-        self._rows = np.array([entry.row for entry in self._entries.values()], np.int64)
+        self.images = list(self._files)
+        self.entries = [(path, box) for path, file in self._files.items() for box in file.rows]
+        self._rows = np.array([self._files[path].rows[box] for path, box in self.entries], np.int64)
         self._vectors = functools.cache(self._load_vectors)
 
     def _arrays(self, name: str) -> Iterator[np.ndarray]:
@@ -133,9 +129,15 @@ class SearchIndex:
         relational: np.ndarray,
         appearance: np.ndarray,
         removed: Sequence[str] = (),
+        boxes: Sequence[Box | None] = (),
     ) -> None:
         """Writes one more file of the index. It is searched only after `update`, or once the index is opened again."""
-        listing = np.frombuffer(json.dumps({"added": added, "removed": removed}).encode(), np.uint8)
+        contents: dict[str, object] = {"added": added, "removed": removed}
+        if any(boxes):
+            contents["boxes"] = boxes
+            # Release 0.1.0 would take a region for its whole image, so it must refuse this index.
+            write_json(self._marker, read_versioned_json(self._marker, FORMAT_VERSION) | {"format_version": 2})
+        listing = np.frombuffer(json.dumps(contents).encode(), np.uint8)
         file = io.BytesIO()
         np.savez(file, images=listing, relational=relational, appearance=appearance.astype(np.float16))
         number = int(self._parts[-1].stem.split("-")[1]) + 1 if self._parts else 0
@@ -146,23 +148,27 @@ class SearchIndex:
     def update(
         self, model: ImageEmbedder, paths: Sequence[str], skips: SkipReport, prune: bool = False
     ) -> tuple[int, int]:
-        """Embeds the images that are new or changed. Returns their number, and how many entries were pruned."""
-        stamps = {path: _stamp(path) for path in paths}
-        changed = [path for path, stamp in stamps.items() if not self._is_current(path, stamp)]
-        gone = [path for path in self.images if (stamps.get(path) or _stamp(path)) is None]
+        """Like `add`, for whole images. It opens only those that are new or changed."""
+        return self.add(model, whole_images([path for path in paths if None not in self.held(path)], skips), prune)
+
+    def held(self, path: str) -> set[Box | None]:
+        """The boxes that the index has of a file as it is now. None is the whole image."""
+        file = self._files.get(path)
+        return set(file.rows) if file and file.stamp and file.stamp == _stamp(path) else set()
+
+    def add(self, model: ImageEmbedder, items: Iterable[ToEmbed], prune: bool = False) -> tuple[int, int]:
+        """Embeds the images and regions that are new or changed. Returns their number, and that of pruned files."""
+        gone = [path for path in self.images if _stamp(path) is None]
         if not prune:
             _warn_of_missing(gone, f"the index's {len(self.images):,} images")
             gone = []
 
         count = 0
-        waiting: list[_Embedded] = []
+        waiting: list[Embedded] = []
         written_at = time.monotonic()
-        for batch in in_batches(readable_images(changed, skips, "Indexing"), _IMAGES_AT_ONCE):
-            images = [image for _, image in batch]
-            embedded = zip(batch, model.embed(images), model.embed_appearance(images), strict=True)
-            for (path, _), relational, appearance in embedded:
-                waiting.append(_Embedded(path, stamps[path], relational, appearance))
-            count += len(batch)
+        for entries in embed_all(model, self._without_what_is_held(items)):
+            waiting += entries
+            count += len(entries)
             if time.monotonic() - written_at > _SECONDS_BETWEEN_WRITES:
                 self._write(waiting, gone)
                 waiting = []
@@ -172,15 +178,20 @@ class SearchIndex:
         self._read()
         return count, len(gone)
 
-    def _is_current(self, path: str, stamp: Stamp | None) -> bool:
-        return stamp is not None and path in self._entries and self._entries[path].stamp == stamp
+    def _without_what_is_held(self, items: Iterable[ToEmbed]) -> Iterator[ToEmbed]:
+        for item in items:
+            held = self.held(item.path)
+            if new := [region for region in item.regions if box_of(region) not in held]:
+                yield item._replace(regions=new)
 
-    def _write(self, embedded: Sequence[_Embedded], removed: Sequence[str]) -> None:
+    def _write(self, entries: Sequence[Embedded], removed: Sequence[str]) -> None:
+        stamp_of = functools.cache(_stamp)
         self.add_part(
-            added=[(image.path, image.stamp) for image in embedded],
-            relational=np.array([image.relational for image in embedded]),
-            appearance=np.array([image.appearance for image in embedded]),
+            added=[(entry.path, stamp_of(entry.path)) for entry in entries],
+            relational=np.array([entry.relational for entry in entries]),
+            appearance=np.array([entry.appearance for entry in entries]),
             removed=removed,
+            boxes=[entry.box for entry in entries],
         )
 
     def search(
@@ -191,7 +202,7 @@ class SearchIndex:
         top: int = 10,
         exclude: str = "",
     ) -> list[Match]:
-        """Finds the images that are most like a query, best first, by comparing it with every one.
+        """Finds the images and regions that are most like a query, best first, by comparing it with every one.
 
         Matches whose files are gone are still given, with a warning: their disk may only be unplugged.
 
@@ -200,7 +211,7 @@ class SearchIndex:
             appearance: Its appearance embedding, if it is an image.
             weight: How much appearance counts, as in `mix`. At 0, those vectors are not even read.
             top: The number of matches wanted.
-            exclude: A path to leave out, such as the query's own.
+            exclude: A path to leave out with all its regions, such as the query's own.
         """
         if not self.images:
             raise InputError(f"{self._folder}: the index is empty.")
@@ -209,14 +220,26 @@ class SearchIndex:
         scores = logic if looks is None else mix(logic, looks, weight)
 
         matches = []
-        for index in _highest(scores, top + 1):  # one more, in case `exclude` is among them
-            if self.images[index] != exclude:
+        excluded = len(self._files[exclude].rows) if exclude in self._files else 0
+        for index in _highest(scores, top + excluded):
+            path, box = self.entries[index]
+            if path != exclude:
                 look = None if looks is None else float(looks[index])
-                matches.append(Match(self.images[index], float(scores[index]), float(logic[index]), look))
+                matches.append(Match(path, float(scores[index]), float(logic[index]), look, box))
         matches = matches[:top]
         missing = [match.image for match in matches if _stamp(match.image) is None]
         _warn_of_missing(missing, f"the {len(matches):,} matches")
         return matches
+
+    def path_of(self, size: int, sha256: str) -> str:
+        """Finds an indexed file by its content, or gives an empty path. It reads only files of that size."""
+        for path, file in self._files.items():
+            if tars.is_member(path) or not file.stamp or file.stamp[0] != size:
+                continue
+            with contextlib.suppress(OSError):
+                if hashlib.sha256(epath.Path(path).read_bytes()).hexdigest() == sha256:
+                    return path
+        return ""
 
     def _similarities(self, kind: str, query: Float[np.ndarray, " size"]) -> Float[np.ndarray, " images"]:
         return (self._vectors(kind) @ query.astype(np.float32))[self._rows]

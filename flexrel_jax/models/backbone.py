@@ -16,10 +16,11 @@ from flexrel_jax.input_pipeline.rows import Regions, Text
 from flexrel_jax.input_pipeline.vocabulary import MAX_WORDS, SPECIAL_TOKEN_COUNT, SpecialTokens
 from flexrel_jax.models.attention import NO_MEMORY, KeyValues, Mask, Memory
 from flexrel_jax.models.axes import constrain
-from flexrel_jax.models.box_token import BoxToken, overlap_weights
+from flexrel_jax.models.box_token import BoxToken
 from flexrel_jax.models.config import ComputeConfig, ModelConfig
 from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.layers import dense, embedding, rms_norm
+from flexrel_jax.models.pooling import cell_weights
 from flexrel_jax.models.prefixes import Context, Features, Scene
 from flexrel_jax.models.products import product
 from flexrel_jax.models.rotary import Rotation
@@ -32,15 +33,6 @@ _NEW_WEIGHT_SCALE = 0.02  # well below the pretrained embeddings, so that traini
 def build_model(config: ModelConfig, compute: ComputeConfig) -> FlexRel:
     """The module that a config describes."""
     return BackboneFlexRel(config, compute) if config.backbone.name else FlexRel(config, compute)
-
-
-def cell_boxes(boxes: Float[Array, "*boxes 4"], cells: int) -> Float[Array, "*boxes cells cells 4"]:
-    """Cuts each box into a square grid of smaller boxes, in rows."""
-    rows, columns = jnp.indices((cells, cells))
-    within_box = jnp.stack([columns, rows, columns + 1, rows + 1], axis=-1) / cells
-    origin = jnp.tile(boxes[..., None, None, :2], 2)
-    extent = jnp.tile(boxes[..., None, None, 2:], 2) - origin
-    return origin + within_box * extent
 
 
 class BackboneFlexRel(FlexRel):
@@ -90,14 +82,14 @@ class BackboneFlexRel(FlexRel):
         image = self._connect(features.reshape(len(features), self.config.grid, self.config.grid, -1))
         return jnp.concatenate([template(backbone.before_image), image, template(backbone.after_image)], axis=1)
 
-    def region_tokens(self, features: Features, boxes: Float[Array, "batch slots 4"]) -> Tokens:
-        """Shows each region as a small second image, whose patches are averages of the features under its box."""
+    def region_tokens(self, features: Features, regions: Regions[Array]) -> Tokens:
+        """Shows each region as a small second image, whose patches are averages of the features under it."""
         backbone = self.config.backbone
-        cells = cell_boxes(boxes, backbone.region_grid * backbone.pixel_shuffle)
-        weights = overlap_weights(cells, self.config.grid).astype(features.dtype)
+        cells = backbone.region_grid * backbone.pixel_shuffle
+        weights = cell_weights(regions, self.config.grid, cells).astype(features.dtype)
         averages = product("bsyxp,bpf->bsyxf", weights, features)
         tokens = self._connect(averages.reshape(-1, *averages.shape[2:]))
-        return tokens.reshape(*boxes.shape[:2], *tokens.shape[1:])
+        return tokens.reshape(*regions.boxes.shape[:2], *tokens.shape[1:])
 
     def prefix(self, tokens: Float[Array, "prefixes tokens width"]) -> KeyValues:
         _, key_values = self._run_causally(tokens[:, None], start=0, memory=NO_MEMORY, lora=False)
@@ -106,7 +98,7 @@ class BackboneFlexRel(FlexRel):
     def context(self, scene: Scene, regions: Regions[Array]) -> Context:
         """Also runs the region stream, whose keys and values all texts of a box then share."""
         context = super().context(scene, regions)
-        tokens = self.region_tokens(scene.features, regions.boxes)
+        tokens = self.region_tokens(scene.features, regions)
         _, key_values = self._run_causally(tokens, _length(context.prefix), Memory(context.prefix), lora=True)
 
         def join_slots(array: Float[Array, "layers batch slots heads tokens head_size"]) -> Array:

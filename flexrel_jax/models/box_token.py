@@ -3,27 +3,13 @@
 import math
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.input_pipeline.rows import Regions
 from flexrel_jax.models.layers import dense, embedding
+from flexrel_jax.models.pooling import region_weights
 from flexrel_jax.models.products import product
-
-
-def overlap_weights(boxes: Float[Array, "*boxes 4"], grid: int) -> Float[Array, "*boxes patches"]:
-    """The share of each box that lies in each patch of a square grid."""
-    edges = jnp.linspace(0, 1, grid + 1)
-
-    def shares(low: Array, high: Array) -> Array:
-        overlap = jnp.minimum(high[..., None], edges[1:]) - jnp.maximum(low[..., None], edges[:-1])
-        overlap = jnp.maximum(overlap, 0)
-        return overlap / jnp.maximum(overlap.sum(-1, keepdims=True), 1e-12)
-
-    columns = shares(boxes[..., 0], boxes[..., 2])
-    rows = shares(boxes[..., 1], boxes[..., 3])
-    return (rows[..., :, None] * columns[..., None, :]).reshape(*boxes.shape[:-1], grid * grid)
 
 
 class BoxToken(nn.Module):
@@ -45,7 +31,7 @@ class BoxToken(nn.Module):
         if self.styled:
             token += embedding("styles", len(Style), self.width, None, self.dtype, stddev=self.scale)(regions.styles)
         if self.pooled:
-            weights = overlap_weights(regions.boxes, math.isqrt(features.shape[1])).astype(self.dtype)
+            weights = region_weights(regions, math.isqrt(features.shape[1])).astype(self.dtype)
             pooled = dense("pooled", self.width, ("features",), ("width",), self.dtype, scale=self.scale**2)
             token += pooled(product("bsp,bpf->bsf", weights, features))
         return token

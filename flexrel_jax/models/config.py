@@ -130,6 +130,11 @@ class ModelConfig:
             raise ValueError(f"image_size must be a multiple of {step} for this backbone, not {self.image_size}")
 
     @property
+    def reads_masks(self) -> bool:
+        """Whether a region is made from the features under it. Otherwise only its box's corners count."""
+        return bool(self.backbone.name) or self.box_token == "pooled"
+
+    @property
     def grid(self) -> int:
         return self.image_size // self.encoder.patch
 

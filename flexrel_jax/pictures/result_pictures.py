@@ -51,5 +51,6 @@ def draw_matches(
             logger.warning("Not drawn: %s", error)
             continue
         title = f"{match.score:.3f} {epath.Path(match.image).name}"
-        panels.append(draw_panel(image, [], title, _MATCH_WIDTH))
+        regions = [_marked(image, match.box, [])] if match.box else []
+        panels.append(draw_panel(image, regions, title, _MATCH_WIDTH))
     save_sheet(panels, path, columns=4)

@@ -38,6 +38,7 @@ def row_layout(config: Config) -> RowLayout:
         query_text_tokens=config.relational.text_tokens,
         packed=attention_mode(config.model).packs_segments,
         predicts_length=config.model.predicts_length,
+        mask_share=config.data.mask_share,
     )
 
 

@@ -31,6 +31,7 @@ _FIXED_FOR_A_RUN = (
     "data.shuffle_block",
     "data.lanes",
     "data.smallest_crop",
+    "data.mask_share",
     "relational.queries",
     "relational.text_tokens",
 )

@@ -24,7 +24,7 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm"),
     *(".heic", ".heif", ".hif"),
 )
-_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
 _BAD_PATH_CODES = (errno.ENAMETOOLONG, errno.ELOOP)
 _files_read: contextvars.ContextVar[dict[str, bytes]] = contextvars.ContextVar("files_read")
 
@@ -92,6 +92,8 @@ def _opened(content: bytes, name: str, max_pixels: int = MAX_PIXELS) -> Iterator
     except UnidentifiedImageError as error:
         problem = "not an image" if content else "the file is empty"
         raise UnreadableImage(f"{name}: {problem}") from error
+    except Image.DecompressionBombError as error:  # Pillow's own limit is above ours, but comes first
+        raise UnreadableImage(f"{name}: is over the limit of {max_pixels:,} pixels") from error
     except _DECODING_ERRORS as error:
         raise UnreadableImage(f"{name}: {str(error).strip()}") from error
 
@@ -108,6 +110,25 @@ def decode_image(content: bytes, name: str, apply_exif: bool, max_pixels: int = 
     with _opened(content, name, max_pixels) as image:
         deep_pixels.load_in_full(image, content)
         return to_rgb(orientation.upright(image) if apply_exif else image)
+
+
+def decode_reduced(content: bytes, name: str, longest: int, max_pixels: int) -> tuple[Image.Image, tuple[int, int]]:
+    """Decodes an image upright with at most `longest` pixels a side, in little memory. Also gives its full size."""
+    with _opened(content, name, max_pixels) as image:
+        size = orientation.upright_size(image)
+        image.draft(None, (longest, longest))  # a JPEG file is then never whole in memory
+        deep_pixels.load_in_full(image, content)
+        if image.mode in ("L", "LA", "RGB", "RGBA", "CMYK") and "transparency" not in image.info:
+            image.thumbnail((longest, longest))  # before turning and converting, each of which makes a copy
+        reduced = to_rgb(orientation.upright(image))
+        reduced.thumbnail((longest, longest))
+        return reduced, size
+
+
+def read_as_stored(path: str) -> Image.Image:
+    """Reads an image upright, in its own mode, for when its values are not colours."""
+    with _opened(read_image_file(path), path) as image:
+        return orientation.upright(image)
 
 
 def read_upright(path: str) -> Image.Image:

@@ -1,5 +1,6 @@
 """The format of a prepared dataset: TFDS features, and a manifest beside TFDS's own files."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,15 @@ from etils import epath
 from tensorflow_datasets.proto import tf_example_pb2
 
 from flexrel_jax.input_pipeline import boxes as box_ops
+from flexrel_jax.input_pipeline.formats.segmentations import Pixels
+from flexrel_jax.input_pipeline.masks import FILLED, MASK_CELLS, Mask
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.support.files import read_versioned_json
 
 FORMAT_VERSION = 1
 NAME = "flexrel"
 MANIFEST = "flexrel.json"
+_MASKS = "regions/mask"  # only in an entry that has a mask. It is not among the features, so TFDS passes over it
 
 FEATURES = tfds.features.FeaturesDict(
     {
@@ -52,6 +56,9 @@ def serialize(record: Record, image_file: bytes) -> bytes:
     }
     # Protobuf orders a map's keys differently in each process, unless it is told not to.
     message = tf_example_pb2.Example.FromString(FEATURES.serialize_example(example))
+    if record.masks:
+        encoded = [zlib.compress(mask.cells().tobytes()) if mask else b"" for mask in record.masks]
+        message.features.feature[_MASKS].bytes_list.value.extend(encoded)
     return message.SerializeToString(deterministic=True)
 
 
@@ -65,8 +72,8 @@ def as_text(value: bytes | str) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def to_record(example: dict[str, Any]) -> Record:
-    """Turns an entry that TFDS has parsed back into a record."""
+def to_record(example: dict[str, Any], entry: bytes) -> Record:
+    """Turns an entry back into a record. `example` is what TFDS has parsed of it."""
     regions = example["regions"]
     return Record(
         image_id=as_text(as_bytes(example["image/id"])),
@@ -75,4 +82,17 @@ def to_record(example: dict[str, Any]) -> Record:
         texts=[as_text(text) for text in regions["text"]],
         styles=np.asarray(regions["style"], np.int8),
         apply_exif=bool(example["image/apply_exif"]),
+        masks=_masks(entry),
     )
+
+
+def _masks(entry: bytes) -> list[Mask | None]:
+    if _MASKS.encode() not in entry:  # which spares most entries a second parse
+        return []
+    encoded = tf_example_pb2.Example.FromString(entry).features.feature[_MASKS].bytes_list.value
+    return [_mask(cells) if cells else None for cells in encoded]
+
+
+def _mask(encoded: bytes) -> Mask:
+    cells = np.frombuffer(zlib.decompress(encoded), np.uint8).reshape(MASK_CELLS, MASK_CELLS)
+    return Mask(Pixels(cells / FILLED), frame=(MASK_CELLS, MASK_CELLS), window=box_ops.WHOLE_IMAGE)

@@ -34,6 +34,7 @@ class SourceConfig:
     holdout: float = 0.0  # this share of the train split's images becomes the split "val"
     image_column: str = ""  # for a table whose columns have unusual names
     text_column: str = ""  # likewise, or the attribute of a CVAT export
+    boxes_only: bool = False  # reads boxes that are yet to be captioned, so one needs no text
 
     @property
     def is_given(self) -> bool:

@@ -7,7 +7,7 @@ from etils import epath
 
 from flexrel_jax.input_pipeline.box_formats import BoxFormat, Layout, Size
 from flexrel_jax.input_pipeline.formats import tables
-from flexrel_jax.input_pipeline.records import Style
+from flexrel_jax.input_pipeline.records import UNNAMED, Style
 from flexrel_jax.input_pipeline.sources import table_cells
 from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
 from flexrel_jax.input_pipeline.sources.image_finder import ImageFinder, split_names
@@ -105,7 +105,10 @@ class _Table:
             try:
                 self._add_row(cells, place)
             except BadCell as cause:
-                self._skips.add(str(cause), place)
+                has_name = isinstance(cells["image"], str) and cells["image"].strip()
+                self._skips.add(
+                    str(cause), f"{place}, of {cells['image']}" if has_name and config.boxes_only else place
+                )
 
         images = list(self._images.values())
         if images and not self._layout:
@@ -117,7 +120,7 @@ class _Table:
         return ListedSource(str(self._path), images, box_format, config, self._skips)
 
     def _add_row(self, cells: dict[str, Any], place: str) -> None:
-        if not cells.keys() & {"caption", "label", "objects"}:
+        if not (cells.keys() & {"caption", "label", "objects"} or self._config.boxes_only):
             raise BadCell("row with no 'caption' or 'label' column (name yours with text_column)")
         name, image = _image_of(cells["image"])
         regions = self._regions(cells, place, layout_of_a_list=self._config.box_format or None)
@@ -136,7 +139,10 @@ class _Table:
         style = Style.__members__.get(str(cells.get("style")).upper(), Style.CAPTION)
         labels = [self._class_name(label, place) for label in table_cells.texts(cells.get("label"))]
         regions = [ListedRegion(numbers, label, Style.LABEL) for label in labels]
-        return regions + [ListedRegion(numbers, text, style) for text in table_cells.texts(cells.get("caption"))]
+        regions += [ListedRegion(numbers, text, style) for text in table_cells.texts(cells.get("caption"))]
+        if self._config.boxes_only and not regions and "objects" not in cells:
+            return [ListedRegion(numbers, UNNAMED, Style.LABEL)]
+        return regions
 
     def _box(self, cells: dict[str, Any], place: str, layout_of_a_list: Layout | None) -> tuple[float, ...] | None:
         if names := _box_columns(cells):

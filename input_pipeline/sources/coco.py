@@ -45,6 +45,8 @@ def read_coco(config: SourceConfig, skips: SkipReport) -> Source:
     splits = [f"{config.split}{year}" for year in _YEARS] if config.split in ("train", "val") else [config.split]
     for split in splits:
         files = _annotation_files(root, split, kinds)
+        if config.boxes_only and not config.annotations:  # the objects, without the other files' captions
+            files = dict(list(files.items())[:1])
         if files and (config.images or (root / split).is_dir()):
             return _read_files(files, existing_folder(config.images or root / split, "image folder"), config, skips)
         if files:

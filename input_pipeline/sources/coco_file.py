@@ -9,6 +9,7 @@ from etils import epath
 from typing_extensions import TypedDict
 
 from flexrel_jax.input_pipeline.box_formats import Size
+from flexrel_jax.input_pipeline.formats.segmentations import parse_segmentation
 from flexrel_jax.input_pipeline.ids import Id
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import read_json_as
@@ -41,6 +42,7 @@ class Annotation(TypedDict):
     category_id: NotRequired[Annotated[Id | None, _BAD_IS_NONE]]
     iscrowd: NotRequired[bool | None]
     attributes: NotRequired[Annotated[dict[str, Any] | None, _BAD_IS_NONE]]  # CVAT's
+    segmentation: NotRequired[Any]  # a `Shape`, or None if it cannot be read
 
 
 class Category(TypedDict):
@@ -67,14 +69,19 @@ class CocoFile:
         return any("synset" in category for category in self.categories[:1])
 
 
-def _without_masks(entry: dict[str, Any]) -> dict[str, Any]:
-    entry.pop("segmentation", None)  # most of a stock instances file, and gigabytes as Python floats
+def _with_compact_mask(entry: dict[str, Any]) -> dict[str, Any]:
+    """Parses a mask as soon as it is read. As Python floats, those of a stock instances file would take gigabytes."""
+    if segmentation := entry.pop("segmentation", None):
+        try:
+            entry["segmentation"] = parse_segmentation(segmentation)
+        except InputError:
+            entry["segmentation"] = None
     return entry
 
 
 def read_coco_file(path: epath.Path, required: tuple[str, ...]) -> CocoFile:
     """Reads and checks an annotation file. `required` names the keys that its kind of annotation has."""
-    file = read_json_as(path, CocoFile, "COCO's layout", object_hook=_without_masks)
+    file = read_json_as(path, CocoFile, "COCO's layout", object_hook=_with_compact_mask)
     for key in required:
         if file.annotations and not any(key in annotation for annotation in file.annotations):
             raise InputError(f"{path}: annotations[0] has no '{key}'.")

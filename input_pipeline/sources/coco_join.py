@@ -15,9 +15,11 @@ from jaxtyping import Float
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.box_formats import BoxFormat, Size
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, image_size
+from flexrel_jax.input_pipeline.formats.segmentations import Shape
 from flexrel_jax.input_pipeline.frame_check import StatedBoxes, check_frame, spread
 from flexrel_jax.input_pipeline.ids import id_order
-from flexrel_jax.input_pipeline.records import Record, Style, clean_record
+from flexrel_jax.input_pipeline.masks import UNREADABLE_MASK, Mask
+from flexrel_jax.input_pipeline.records import UNNAMED, Record, Style, clean_record
 from flexrel_jax.input_pipeline.sources.base import InMemorySource, Source, SourceConfig
 from flexrel_jax.input_pipeline.sources.coco_file import Annotation, ImageEntry, listed_size, read_coco_file
 from flexrel_jax.input_pipeline.sources.coco_texts import AnnotationTexts, FileKind
@@ -34,6 +36,7 @@ class _Region(NamedTuple):
     numbers: tuple[float, ...] | None = None  # None is the whole image
     size: Size | None = None  # the image's, as this region's file lists it
     rotation: float = 0  # in degrees
+    shape: Shape | None = None  # its mask
 
 
 class JoinedFiles:
@@ -48,7 +51,7 @@ class JoinedFiles:
         self._skips = skips
 
     def add_file(self, path: epath.Path, kind: FileKind) -> None:
-        file = read_coco_file(path, kind.required)
+        file = read_coco_file(path, () if self._config.boxes_only else kind.required)
         self._add_images(path, file.images)
         sizes = {image["id"]: listed_size(image) for image in file.images}
         texts = AnnotationTexts(file, kind, self._config.text_column, self._skips)
@@ -57,6 +60,8 @@ class JoinedFiles:
         for index, annotation in enumerate(file.annotations):
             image_id = annotation["image_id"]
             found = texts.of(annotation)
+            if self._config.boxes_only:
+                found = [(text, style) for text, style in found if text.strip()] or [(UNNAMED, Style.LABEL)]
             if image_id not in sizes:
                 cause = "annotation of an unlisted image"
             elif not found:
@@ -67,10 +72,13 @@ class JoinedFiles:
                 cause = "box that is not four numbers"
             else:
                 assert image_id is not None
-                place = (annotation.get("bbox"), sizes[image_id], _rotation(annotation))
+                if annotation.get("segmentation", True) is None:
+                    self._skips.warn(UNREADABLE_MASK, f"{path.name}, annotations[{index}]")
+                place = (annotation.get("bbox"), sizes[image_id], _rotation(annotation), annotation.get("segmentation"))
                 self._regions[image_id] += [_Region(text, style, *place) for text, style in found]
                 continue
-            self._skips.add(cause, f"{path.name}, annotations[{index}]")
+            of_image = f", of image {image_id}" if self._config.boxes_only else ""
+            self._skips.add(cause, f"{path.name}, annotations[{index}]{of_image}")
 
     def _add_images(self, path: epath.Path, images: list[ImageEntry]) -> None:
         for image in images:
@@ -122,20 +130,24 @@ class JoinedFiles:
             regions = self._regions[image_id]
             path = find_image(self.file_names[image_id])
             try:
-                boxes = self._boxes(regions, path)
+                boxes, masks = self._outlines(regions, path)
             except UnreadableImage as error:
                 self._skips.add("unreadable image", str(error))
                 continue
             texts = [region.text for region in regions]
-            record = clean_record(image_id, path, boxes, texts, [region.style for region in regions], self._skips)
+            styles = [region.style for region in regions]
+            record = clean_record(image_id, path, boxes, texts, styles, self._skips, masks=masks)
             if record.texts:
                 yield record
             else:
                 self._skips.add("image with no usable region", f"image {image_id}")
 
-    def _boxes(self, regions: Sequence[_Region], path: str) -> Float[np.ndarray, "regions 4"]:
-        """Converts the regions' numbers. Where no size is listed, the image gives its own."""
+    def _outlines(
+        self, regions: Sequence[_Region], path: str
+    ) -> tuple[Float[np.ndarray, "regions 4"], list[Mask | None]]:
+        """Converts the regions' numbers and shapes. Where no size is listed, the image gives its own."""
         boxes = np.full((len(regions), 4), box_ops.WHOLE_IMAGE)
+        masks: list[Mask | None] = [None] * len(regions)
         places_by_size = collections.defaultdict(list)
         for place, region in enumerate(regions):
             if region.numbers:
@@ -146,7 +158,9 @@ class JoinedFiles:
             for place in places:
                 if regions[place].rotation:
                     boxes[place] = _rotated_bounds(boxes[place], regions[place].rotation, size)
-        return boxes
+                elif shape := regions[place].shape:
+                    masks[place] = Mask.under(boxes[place], shape, self._box_format.frame(size))
+        return boxes, masks
 
 
 class _WithListedSizes(InMemorySource):

@@ -36,7 +36,8 @@ class AnnotationTexts:
             texts.append((self._categories[str(category)], Style.LABEL))
         if self._kind.caption_style is not None and ("caption" in annotation or not self._categories):
             texts.append((annotation.get("caption") or "", self._kind.caption_style))
-        if self._kind.has_labels and (typed := self._typed_text(annotation)):
+        typed = self._typed_text(annotation) if self._kind.has_labels else ""
+        if typed and (typed, Style.CAPTION) not in texts:  # a labelled dataset has its caption in both places
             texts.append((typed, Style.CAPTION))
         return texts
 

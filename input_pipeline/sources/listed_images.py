@@ -11,7 +11,9 @@ from jaxtyping import Float
 from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.box_formats import BoxFormat, Size
 from flexrel_jax.input_pipeline.formats.images import UnreadableImage, read_sizes
+from flexrel_jax.input_pipeline.formats.segmentations import Shape
 from flexrel_jax.input_pipeline.frame_check import StatedBoxes, check_frame, spread
+from flexrel_jax.input_pipeline.masks import Mask
 from flexrel_jax.input_pipeline.records import Record, Style, clean_record
 from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, ImageName, Source, SourceConfig
 from flexrel_jax.input_pipeline.sources.listed_sizes import boxes_are_upright, check_listed_sizes
@@ -23,6 +25,7 @@ class ListedRegion(NamedTuple):
     numbers: tuple[float, ...] | None  # None is the whole image
     text: str
     style: Style
+    shape: Shape | None = None  # its mask, in the unit of the numbers
 
 
 class ListedImage(NamedTuple):
@@ -71,7 +74,10 @@ def to_record(listed: ListedImage, box_format: BoxFormat, skips: SkipReport, che
     boxes[[region.numbers is not None for region in listed.regions]] = stated_boxes
     texts = [region.text for region in listed.regions]
     styles = [region.style for region in listed.regions]
-    return clean_record(listed.image_id, listed.image, boxes, texts, styles, skips, apply_exif=upright)
+    frame = box_format.frame(size)
+    shapes = [region.shape for region in listed.regions]
+    masks = [Mask.under(box, shape, frame) if shape else None for box, shape in zip(boxes, shapes, strict=True)]
+    return clean_record(listed.image_id, listed.image, boxes, texts, styles, skips, upright, masks)
 
 
 class ListedSource(Source):
@@ -106,7 +112,8 @@ class ListedSource(Source):
         self.styles = frozenset(region.style for region in regions)
         digest = hashlib.sha256(repr(tuple(box_format)).encode())
         for listed in self._images:
-            digest.update(ascii((listed.image_id, listed.size, list(map(tuple, listed.regions)))).encode())
+            stated = [(region.numbers, region.text, region.style) for region in listed.regions]
+            digest.update(ascii((listed.image_id, listed.size, stated)).encode())
         self.fingerprint = digest.hexdigest()[:FINGERPRINT_LENGTH]
 
     def __len__(self) -> int:

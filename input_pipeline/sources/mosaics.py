@@ -8,7 +8,7 @@ import io
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from PIL import Image
 
 from flexrel_jax.input_pipeline.formats.images import open_image
@@ -64,7 +64,7 @@ class _WithMoreTexts(Source):
     def __getitem__(self, index: int) -> Record:
         record = self._photographs[index]
         if more := self._more.get(record.image_id):
-            return _with_regions(record, more.boxes, more.texts, more.styles)
+            return _with_regions_of(record, more)
         return record
 
 
@@ -101,6 +101,7 @@ class Mosaics(Source):
             boxes=np.concatenate(boxes).astype(np.float32),
             texts=[text for record in records for text in record.texts],
             styles=np.concatenate([record.styles for record in records]),
+            masks=[mask for record in records for mask in record.mask_of_each],
         )
 
 
@@ -122,16 +123,15 @@ def _draw(records: Sequence[Record], tiles: Int[np.ndarray, "4 4"]) -> bytes:
 def _with_captions_of_labels(record: Record) -> Record:
     labels = record.of_style(Style.LABEL)
     captions = [*labels.texts, *map(with_article, labels.texts)]
-    boxes = np.concatenate([labels.boxes, labels.boxes])
-    return _with_regions(record, boxes, captions, np.full(len(captions), Style.CAPTION, np.int8))
+    twice = _with_regions_of(labels, labels)
+    return _with_regions_of(record, Record(record.image_id, record.image, twice.boxes, captions, masks=twice.masks))
 
 
-def _with_regions(
-    record: Record, boxes: Float[np.ndarray, "regions 4"], texts: Sequence[str], styles: Int[np.ndarray, " regions"]
-) -> Record:
+def _with_regions_of(record: Record, other: Record) -> Record:
     return dataclasses.replace(
         record,
-        boxes=np.concatenate([record.boxes, boxes]),
-        texts=(*record.texts, *texts),
-        styles=np.concatenate([record.styles, styles]),
+        boxes=np.concatenate([record.boxes, other.boxes]),
+        texts=record.texts + other.texts,
+        styles=np.concatenate([record.styles, other.styles]),
+        masks=record.mask_of_each + other.mask_of_each,
     )

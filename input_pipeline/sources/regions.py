@@ -11,10 +11,13 @@ from typing import IO, Annotated, Any, Literal
 import pydantic
 from etils import epath
 
+from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.input_pipeline.box_formats import BoxFormat
+from flexrel_jax.input_pipeline.formats.segmentations import Polygons, RunLengths, parse_segmentation
 from flexrel_jax.input_pipeline.frame_check import spread
 from flexrel_jax.input_pipeline.ids import id_text
-from flexrel_jax.input_pipeline.records import Record, Style
+from flexrel_jax.input_pipeline.masks import UNREADABLE_MASK
+from flexrel_jax.input_pipeline.records import UNNAMED, Record, Style
 from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, ImageName, Source, SourceConfig
 from flexrel_jax.input_pipeline.sources.listed_images import ListedImage, ListedRegion, check_boxes, to_record
 from flexrel_jax.input_pipeline.support.buckets import map_reads
@@ -29,10 +32,20 @@ FORMAT_VERSION = 1
 USUAL_FORMAT = BoxFormat("xyxy", "pixels")
 
 
+_Box = tuple[float, float, float, float] | None  # null is the whole image, or the box around the mask
+_BOX_CHECK: pydantic.TypeAdapter[_Box] = pydantic.TypeAdapter(_Box)
+
+
 class Region(pydantic.BaseModel, coerce_numbers_to_str=True):
-    box: tuple[float, float, float, float] | None  # null is the whole image
+    box: _Box
     caption: str
     style: Literal["caption", "label", "anonymous"] = "caption"
+    mask: Any = pydantic.Field(None, exclude=True)  # not in the fingerprint, which must stay that of older runs
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _a_mask_needs_no_box(cls, entry: Any) -> Any:
+        return {"box": None} | entry if isinstance(entry, dict) and entry.get("mask") else entry
 
 
 class Line(pydantic.BaseModel):
@@ -48,15 +61,28 @@ def region_entry(box: Iterable[float] | None, caption: str, **more: Any) -> dict
     return {"box": rounded, "caption": caption, **more}
 
 
-def format_line(image: str, image_id: int | str, regions: Sequence[dict[str, Any]]) -> bytes:
-    """Encodes an image and its `region_entry`s as one line of a regions file."""
-    line = json.dumps({"image": image, "image_id": image_id, "regions": regions}, ensure_ascii=False)
+def format_line(image: str, image_id: int | str, regions: Sequence[dict[str, Any]], **more: Any) -> bytes:
+    """Encodes an image and its `region_entry`s as one line of a regions file. `more` adds other keys."""
+    line = json.dumps({"image": image, "image_id": image_id, **more, "regions": regions}, ensure_ascii=False)
     return f"{line}\n".encode(errors="backslashreplace")
 
 
-def _parse(text: bytes, place: str) -> Line:
+def _as_box_to_caption(entry: dict[str, Any]) -> dict[str, Any]:
+    """Gives a region with no text a label, and makes a malformed box an empty one, which is then counted."""
+    if not entry.keys() & {"box", "mask"}:
+        return entry
     try:
-        line = Line.model_validate(parse_json(text, place))
+        _BOX_CHECK.validate_python(entry.get("box"))
+    except pydantic.ValidationError:
+        entry["box"] = (0, 0, 0, 0)
+    if not str(entry.get("caption") or "").strip():
+        entry.update(caption=entry.get("label") or UNNAMED, style="label")
+    return entry
+
+
+def _parse(text: bytes, place: str, boxes_only: bool) -> Line:
+    try:
+        line = Line.model_validate(parse_json(text, place, _as_box_to_caption if boxes_only else None))
     except pydantic.ValidationError as error:
         raise InputError(f"{place}: {first_problem(error)}.") from error
     if is_address(line.image):
@@ -87,6 +113,7 @@ class RegionsSource(Source):
         self._files = region_files(path)
         self._copies = LocalCopies()
         self._image_folder = as_path(config.images) if config.images else None
+        self._boxes_only = config.boxes_only
         self._box_format = config.stated_format(USUAL_FORMAT)
         self._offsets = array.array("q")  # for each record, the byte at which its line starts
         self._file_ends: list[int] = []  # for each file, the number of records up to its end
@@ -130,7 +157,7 @@ class RegionsSource(Source):
         with file:
             for number, text in enumerate(line_progress(file, path.name), 1):
                 if text.removeprefix(codecs.BOM_UTF8).strip():
-                    line = _parse(text, f"{path}, line {number}")
+                    line = _parse(text, f"{path}, line {number}", self._boxes_only)
                     if line.regions:
                         yield offset, line
                     else:
@@ -151,9 +178,30 @@ class RegionsSource(Source):
         path = self._files[bisect.bisect_right(self._file_ends, index)]
         with self._open(path) as file:
             file.seek(self._offsets[index])
-            line = _parse(file.readline(), f"{path}, changed while in use")
+            line = _parse(file.readline(), f"{path}, changed while in use", self._boxes_only)
+        image_id = line.image if line.image_id is None else id_text(line.image_id)
         return ListedImage(
-            image_id=line.image if line.image_id is None else id_text(line.image_id),
+            image_id=image_id,
             image=resolve_image(line.image, self._image_folder or path.parent),
-            regions=[ListedRegion(region.box, region.caption, Style[region.style.upper()]) for region in line.regions],
+            regions=[self._listed_region(region, image_id) for region in line.regions],
         )
+
+    def _listed_region(self, region: Region, image_id: str) -> ListedRegion:
+        listed = ListedRegion(region.box, region.caption, Style[region.style.upper()])
+        if not region.mask:
+            return listed
+        try:
+            shape = parse_segmentation(region.mask)
+            if region.box is None:
+                listed = listed._replace(numbers=self._box_around(shape))
+        except InputError:
+            self._skips.warn(UNREADABLE_MASK, f"image {image_id}")
+            return listed
+        return listed._replace(shape=shape)
+
+    def _box_around(self, shape: Polygons | RunLengths) -> tuple[float, ...]:
+        """A shape's bounds, in the file's format of boxes."""
+        bounds = shape.bounds()
+        if isinstance(shape, RunLengths):
+            bounds = box_ops.to_pixels(box_ops.normalise(bounds, *shape.size), *self._box_format.frame(shape.size))
+        return tuple(self._box_format.from_corners(bounds)[0].tolist())

@@ -50,12 +50,11 @@ class TfdsSource(Source):
         most_open = _OPEN_COPIES if is_remote(self._folder) else _OPEN_SHARDS
         self._opened: Any = functools.lru_cache(most_open)(functools.partial(self._copies.open, open_file=kind))
 
+        self._is_prepared = bool(manifest)
         if manifest:
             self._describe_prepared(manifest["splits"][self._split])
-            self._to_record = prepared.to_record
         elif _is_stock_coco(info.features):
             self._describe_stock_coco()
-            self._to_record = self._from_stock_coco
         else:
             features = ", ".join(info.features)
             raise InputError(
@@ -89,7 +88,7 @@ class TfdsSource(Source):
             raise InputError(f"{path}: the shard is missing.") from error
         except (DamagedShard, DecodeError) as error:
             raise InputError(f"{path}: the shard is damaged: {error}") from error
-        return self._to_record(example)
+        return prepared.to_record(example, entry) if self._is_prepared else self._from_stock_coco(example)
 
     def fetch_soon(self, index: int) -> None:
         path, _ = self._place_of(index)

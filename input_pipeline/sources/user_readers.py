@@ -90,7 +90,7 @@ def _checked(item: object, reader: str) -> Record:
 
 def _cleaned(record: Record, skips: SkipReport) -> Record:
     return clean_record(
-        record.image_id, record.image, record.boxes, record.texts, record.styles, skips, record.apply_exif
+        record.image_id, record.image, record.boxes, record.texts, record.styles, skips, record.apply_exif, record.masks
     )
 
 

@@ -12,8 +12,9 @@ from etils import epath
 
 from flexrel_jax.input_pipeline.box_formats import BoxFormat
 from flexrel_jax.input_pipeline.formats.images import list_images
+from flexrel_jax.input_pipeline.formats.segmentations import Polygons
 from flexrel_jax.input_pipeline.formats.tables import text_lines, word_list
-from flexrel_jax.input_pipeline.records import Style
+from flexrel_jax.input_pipeline.records import UNNAMED, Style
 from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
 from flexrel_jax.input_pipeline.sources.image_finder import split_names
 from flexrel_jax.input_pipeline.sources.listed_images import ListedImage, ListedRegion, ListedSource
@@ -30,7 +31,7 @@ _USUAL_FORMAT = BoxFormat("cxcywh", "fractions")
 
 def read_yolo(config: SourceConfig, skips: SkipReport) -> Source:
     """Reads one split of a folder, or of the folder of a YAML file, in the order of the images' paths."""
-    dataset = _Dataset(as_path(config.path), config.stated_format(_USUAL_FORMAT), skips)
+    dataset = _Dataset(as_path(config.path), config, skips)
     paths = dataset.images(config)
     images = []
     taken = paths[: config.max_images or None]
@@ -48,9 +49,10 @@ def read_yolo(config: SourceConfig, skips: SkipReport) -> Source:
 
 
 class _Dataset:
-    def __init__(self, path: epath.Path, box_format: BoxFormat, skips: SkipReport) -> None:
+    def __init__(self, path: epath.Path, config: SourceConfig, skips: SkipReport) -> None:
         self.root = path.parent if path.is_file() else existing_folder(path, "YOLO folder")
-        self.box_format = box_format
+        self.box_format = config.stated_format(_USUAL_FORMAT)
+        self._boxes_only = config.boxes_only
         self._skips = skips
         self._files = KnownFiles()
         self._is_folder = functools.cache(lambda path: epath.Path(path).is_dir())
@@ -62,6 +64,8 @@ class _Dataset:
         listed = self._settings.get("names")
         if not listed and (path := first_existing(self.root / name for name in NAME_LISTS)):
             listed = word_list(path)
+        if not listed and self._boxes_only:
+            return {}
         if isinstance(listed, list):
             listed = {str(number): name for number, name in enumerate(listed)}
         if not isinstance(listed, dict) or not all(isinstance(name, str) for name in listed.values()):
@@ -113,14 +117,15 @@ class _Dataset:
                 continue
             label, *words = line.split()
             place = f"{path.name}, line {line_number}"
-            name = self.names.get(label.removesuffix(".0"))
-            numbers = self._box(words)
+            name = self.names.get(label.removesuffix(".0"), UNNAMED if self._boxes_only else None)
+            outline = self._outline(words)
             if name is None:
                 self._skips.add("box of an unlisted class", place)
-            elif numbers is None:
+            elif outline is None:
                 self._skips.add("line that is neither a box nor a polygon", place)
             else:
-                yield ListedRegion(numbers, name, Style.LABEL)
+                numbers, polygon = outline
+                yield ListedRegion(numbers, name, Style.LABEL, polygon)
 
     def _label_file(self, image: epath.Path) -> epath.Path:
         """Finds an image's boxes: under `labels` in place of the last `images` of its path, or else beside it."""
@@ -129,8 +134,8 @@ class _Dataset:
         has_labels_folder = found and self._is_folder(f"{before}/labels")
         return epath.Path(f"{before}/labels/{after}") if has_labels_folder else beside
 
-    def _box(self, words: list[str]) -> tuple[float, ...] | None:
-        """Reads a box, which a confidence or key points may follow, or the bounds of a polygon."""
+    def _outline(self, words: list[str]) -> tuple[tuple[float, ...], Polygons | None] | None:
+        """Reads a box, which a confidence or key points may follow, or a polygon with the box around it."""
         try:
             numbers = list(map(float, words))
         except ValueError:
@@ -138,9 +143,10 @@ class _Dataset:
         if len(numbers) < 4 or not all(map(math.isfinite, numbers)):
             return None
         if len(numbers) <= 5 or "kpt_shape" in self._settings:
-            return tuple(numbers[:4])
+            return tuple(numbers[:4]), None
         points = np.reshape(numbers[: len(numbers) // 2 * 2], (-1, 2))  # an odd last number is a confidence
-        return tuple(self.box_format.from_corners([*points.min(axis=0), *points.max(axis=0)])[0].tolist())
+        polygon = Polygons((points,))
+        return tuple(self.box_format.from_corners(polygon.bounds())[0].tolist()), polygon
 
     def count_labels_without_images(self, images: list[epath.Path]) -> None:
         used = set(map(self._label_file, images))

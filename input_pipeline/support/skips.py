@@ -11,6 +11,7 @@ from typing import Any
 logger = logging.getLogger(__name__)
 
 _EXAMPLES_KEPT = 5
+_ITEMS_NAMED = 1000  # of one cause, by `SkipLog`
 _IDENTITIES_KEPT = 100_000  # bounds memory; past it, a record met again in a later epoch is counted again
 
 
@@ -41,6 +42,10 @@ class SkipReport:
             self.counts[cause] += 1
             if len(self._examples[cause]) < _EXAMPLES_KEPT:
                 self._examples[cause].append(item)
+            self._on_new(cause, item)
+
+    def _on_new(self, cause: str, item: str) -> None:
+        pass
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[list[tuple[str, str]]]:
@@ -89,3 +94,11 @@ class SkipReport:
             logger.warning("Skipped %s: %s, such as %s", f"{entry['count']:,}", cause, entry["examples"][0])
         for cause, entry in self.warnings.as_dict().items():
             logger.warning("Warning, for %s: %s, such as %s", f"{entry['count']:,}", cause, entry["examples"][0])
+
+
+class SkipLog(SkipReport):
+    """Also names each item as it is met, for work in which a user wants to mend every one."""
+
+    def _on_new(self, cause: str, item: str) -> None:
+        if self.counts[cause] <= _ITEMS_NAMED:
+            logger.warning("Leaving out %s: %s", item, cause)

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from flexrel_jax.cli.each_image import EachImage
-from flexrel_jax.inference.inputs import BoxOutsideImage, as_boxes
+from flexrel_jax.inference.region_inputs import BoxOutsideImage, as_regions
 from flexrel_jax.input_pipeline.sources.base import SourceConfig
 from flexrel_jax.input_pipeline.sources.catalogue import open_source
 from flexrel_jax.input_pipeline.support.errors import InputError
@@ -40,7 +40,7 @@ def test_among_several_images_only_one_that_a_box_misses_is_skipped(tmp_path):
     Image.new("RGB", (50, 50)).save(large)
 
     def check_box(image):
-        as_boxes([20, 20, 40, 40], image.size)
+        as_regions([20, 20, 40, 40], image.size)
         return []
 
     def fail_otherwise(image):

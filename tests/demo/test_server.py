@@ -1,44 +1,29 @@
 import io
 import json
-import os
-import shutil
-import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from etils import epath
-from PIL import Image
-from playwright.sync_api import expect, sync_playwright
-from werkzeug.serving import make_server
+from PIL import ExifTags, Image
 
-from flexrel_jax.config.schema import LanguageModelConfig
-from flexrel_jax.demo import server
+from flexrel_jax.demo import routes, server, uploads
 from flexrel_jax.inference.search_index import SearchIndex
 from flexrel_jax.input_pipeline.support.skips import SkipReport
-from flexrel_jax.llm.client import LanguageModel
-from tests.support.chat_server import chat_server
-from tests.support.commands import unavailable
-
-MARKUP = "<img src=x onerror=alert(1)>"
+from tests.support.browser import serving
 
 
 @pytest.fixture
 def app(model, tiny_owl, scenes, tmp_path):
-    (scenes / "06.png").rename(scenes / f"{MARKUP}.png")
     index = SearchIndex(epath.Path(tmp_path / "index"), model.fingerprint, create=True)
     index.update(model, [str(path) for path in scenes.iterdir()], SkipReport())
-    with chat_server(lambda request: MARKUP) as chat:
-        llm = LanguageModel(LanguageModelConfig(chat.url, "mock"))
-        yield server.create_app(server.Demo(model, str(tiny_owl), index, llm))
+    return server.create_app(routes.Demo(model, str(tiny_owl), index, llm=None))
 
 
 @pytest.fixture
 def url(app):
-    running = make_server("127.0.0.1", 0, app, threaded=True)
-    threading.Thread(target=running.serve_forever, daemon=True).start()
-    yield f"http://127.0.0.1:{running.port}"
-    running.shutdown()
+    with serving(app) as address:
+        yield address
 
 
 def test_twenty_requests_at_once_each_get_their_own_answer(url, model, scenes):
@@ -64,7 +49,7 @@ def test_limits_and_other_sites_are_refused(app, scenes):
     client = app.test_client()
     image = client.post("/api/images", data=(scenes / "00.png").read_bytes()).json["image"]
     huge = io.BytesIO()
-    Image.new("1", (9000, 9000)).save(huge, "PNG")
+    Image.new("1", (15_000, 15_000)).save(huge, "PNG")
     refusals = [
         (client.post("/api/images", data=bytes(server.MAX_UPLOAD_BYTES + 1)), 413),
         (client.post("/api/images", data=huge.getvalue()), 400),
@@ -77,43 +62,26 @@ def test_limits_and_other_sites_are_refused(app, scenes):
     for reply, status in refusals:
         assert reply.status_code == status
         assert "error" in reply.json
+    assert "over the limit of 64,000,000 pixels" in refusals[1][0].json["error"]
 
 
-def test_the_page_in_a_browser(url, model, scenes, tmp_path):
-    chromium = shutil.which(os.environ.get("FLEXREL_TEST_BROWSER", "chromium"))
-    if not chromium:
-        unavailable("chromium is not on the PATH; set FLEXREL_TEST_BROWSER")
-    photo = shutil.copy(scenes / "00.png", tmp_path / f"{MARKUP}.png")
-    requested = []
-    expect.set_options(timeout=90_000)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        page.on("request", lambda request: requested.append(request.url))
-        page.goto(url)
-        page.set_input_files("#file", photo)
-        expect(page.locator("#caption")).not_to_be_empty()
+def test_a_picture_that_is_in_the_index_is_searched_as_the_command_does(app, flexrel, trained_run, scenes, tmp_path):
+    client = app.test_client()
+    image = client.post("/api/images", data=(scenes / "00.png").read_bytes()).json["image"]
+    matches = client.post("/api/similar", json={"image": image}).json["matches"]
+    query = ["--index", tmp_path / "index", "--image", scenes / "00.png", "--top=8", "--json"]
+    expected = json.loads(flexrel("search", trained_run, *query).out)
+    assert [match["name"] for match in matches] == [epath.Path(match["image"]).name for match in expected]
 
-        frame = page.locator("#stage").bounding_box()
-        page.mouse.move(frame["x"] + frame["width"] / 4, frame["y"] + frame["height"] / 4)
-        page.mouse.down()
-        page.mouse.move(frame["x"] + frame["width"] * 3 / 4, frame["y"] + frame["height"] * 3 / 4)
-        page.mouse.up()
-        page.locator("#length").press("ArrowRight")
-        (expected,) = model.caption(photo, [24, 24, 72, 72], length=5, exact=True)
-        expect(page.locator("#caption")).to_have_text(expected.caption)
-        page.locator("#stage").press("ArrowRight")
-        assert page.locator("#box").evaluate("box => box.style.left") == "27%"
 
-        page.fill("#prefix", MARKUP)
-        expect(page.locator("#caption")).to_contain_text(MARKUP)
-        page.click("#describe")
-        expect(page.locator("#described li").first).not_to_be_empty()
-        page.fill("#question", "What is it?")
-        page.press("#question", "Enter")
-        expect(page.locator("#dialogue")).to_contain_text(MARKUP)
-        page.locator("#stage").press("Escape")
-        page.click("#search button")
-        expect(page.locator("#matches")).to_contain_text(MARKUP)
-        expect(page.locator("#name")).to_have_text(f"{MARKUP}.png")
-        assert page.locator("img[src=x]").count() == 0
-    assert all(address.startswith((url, "data:")) for address in requested)
+@pytest.mark.quick
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG"])
+def test_a_large_upload_is_kept_small_and_upright(file_format):
+    (turned := Image.Exif())[ExifTags.Base.Orientation] = 6
+    stored = Image.new("RGB", (4000, 2000), "white")
+    stored.paste("black", (0, 0, 2000, 2000))
+    stored.save(file := io.BytesIO(), file_format, exif=turned)
+    upload = uploads.Uploads().add(file.getvalue())
+    assert (upload.size, upload.image.size) == ((2000, 4000), (800, 1600))
+    assert upload.image.getpixel((400, 100)) == (0, 0, 0)
+    assert upload.regions([0, 0, 1000, 1000])[0].box.tolist() == [0, 0, 400, 400]

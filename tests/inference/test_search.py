@@ -31,8 +31,8 @@ def test_search_agrees_with_sorting_every_score(tmp_path, top, weight):
 
 
 class MeanColour:
-    def embed(self, images):
-        return [np.mean(image, axis=(0, 1)) for image in images]
+    def embed(self, images, boxes):
+        return [[np.mean(image, axis=(0, 1))] for image in images]
 
     embed_appearance = embed
 

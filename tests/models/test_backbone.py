@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from flexrel_jax.input_pipeline.rows import NO_SLOT
-from flexrel_jax.models.backbone import cell_boxes
+from flexrel_jax.input_pipeline.rows import NO_SLOT, Regions
+from flexrel_jax.models.pooling import cell_boxes
 from flexrel_jax.models.weights import variables
 from tests.support.models import batch, full_pass_logits
 from tests.support.smolvlm import on_backbone
@@ -24,7 +24,7 @@ def test_a_region_whose_cells_are_patches_gets_the_images_own_tokens(tiny_smolvl
     model, saved = on_backbone(tiny_smolvlm, lora_rank=2)
     bound = model.bind(variables(saved.weights))
     features = np.float32(np.random.default_rng(0).normal(size=(1, 64, 32)))
-    region = bound.region_tokens(features, np.float32([[[0, 0, 0.5, 0.5]]]))[0, 0]
+    region = bound.region_tokens(features, Regions(np.float32([[[0, 0, 0.5, 0.5]]]), styles=None))[0, 0]
     image = bound.image_tokens(features)[0, len(saved.config.backbone.before_image) :]
     np.testing.assert_allclose(region, image[np.array([0, 1, 4, 5])], atol=1e-5)
 

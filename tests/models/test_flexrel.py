@@ -8,9 +8,9 @@ import pytest
 
 from flexrel_jax.input_pipeline.rows import NO_SLOT
 from flexrel_jax.models.attention import KeyValues, Memory, attend, attend_fused
-from flexrel_jax.models.box_token import overlap_weights
 from flexrel_jax.models.config import FLOAT32, EncoderConfig
 from flexrel_jax.models.flexrel import FlexRel
+from flexrel_jax.models.pooling import overlap_weights
 from flexrel_jax.models.weights import under, variables, weight_shapes
 from flexrel_jax.pretrained.siglip.image_tower import PooledViT
 from tests.support.models import batch, full_pass_logits, random_model

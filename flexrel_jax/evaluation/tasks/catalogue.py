@@ -8,7 +8,9 @@ from flexrel_jax.evaluation.tasks.base import EvaluationTask, NotApplicable
 from flexrel_jax.evaluation.tasks.captioning import ImageCaptioning, RegionCaptioning
 from flexrel_jax.evaluation.tasks.colour_naming import ColourNaming
 from flexrel_jax.evaluation.tasks.dense_captioning import DenseCaptioning
+from flexrel_jax.evaluation.tasks.grounding import Grounding
 from flexrel_jax.evaluation.tasks.length_compliance import LengthCompliance
+from flexrel_jax.evaluation.tasks.mask_classification import MaskClassification
 from flexrel_jax.evaluation.tasks.open_ended_detection import OpenEndedDetection
 from flexrel_jax.evaluation.tasks.question_answering import QuestionAnswering
 from flexrel_jax.evaluation.tasks.region_classification import RegionClassification, SampledClassification
@@ -25,6 +27,8 @@ logger = logging.getLogger(__name__)
 BUILT_IN_TASKS: dict[str, type[EvaluationTask]] = {
     "region_classification": RegionClassification,
     "region_classification_sampled": SampledClassification,
+    "mask_classification": MaskClassification,
+    "grounding": Grounding,
     "length_compliance": LengthCompliance,
     "colour_naming": ColourNaming,
     "image_captioning": ImageCaptioning,

@@ -109,7 +109,7 @@ class Detector:
         return found
 
     def propose(self, image: Prepared, most: int) -> Found:
-        """Finds up to `most` different boxes that are likeliest to hold an object."""
+        """Finds up to `most` different boxes that are likeliest to hold an object. 0 is no limit."""
         candidates, boxes = self._candidates([image], rows=self._mesh.size)
         logits = candidates.objectness
         if logits is None:
@@ -117,6 +117,18 @@ class Detector:
             queries = np.array([vectors[query] for query in GENERIC_QUERIES])
             logits = candidates.logits(jnp.tile(queries, (self._mesh.size, 1, 1))).max(axis=-1)
         return _distinct(boxes[0], np.asarray(jax.nn.sigmoid(logits[0])), most)
+
+    def score_boxes(
+        self, image: Prepared, phrases: Sequence[str], boxes: Float[np.ndarray, "boxes 4"]
+    ) -> Float[np.ndarray, "boxes phrases"]:
+        """Scores given boxes, each by the best of the detector's own that matches it, or else by the nearest."""
+        candidates, own_boxes = self._candidates([image], rows=self._mesh.size)
+        vectors = self._embed(set(phrases))
+        queries = np.array([vectors[phrase] for phrase in phrases])
+        logits = np.asarray(candidates.logits(jnp.tile(queries, (self._mesh.size, 1, 1))), np.float32)[0]
+        overlaps = box_ops.iou(boxes, own_boxes[0])
+        matches = overlaps >= np.minimum(_DUPLICATE_IOU, overlaps.max(axis=1, keepdims=True))
+        return np.where(matches[..., None], logits, -np.inf).max(axis=1)
 
     def _embed(self, phrases: set[str]) -> dict[str, np.ndarray]:
         """Gives each phrase's vector, and runs the text tower only on those that are not cached."""
