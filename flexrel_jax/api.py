@@ -51,8 +51,6 @@ logger = logging.getLogger(__name__)
 ImageList = list[Any] | tuple[Any, ...]
 ArrayPerImage = np.ndarray | list[np.ndarray]  # a list only if the images' results differ in shape
 
-_BOXES_TO_FIND_IN = 32
-
 
 class _CaptionOptions(CaptionOptions, total=False):
     points: Any
@@ -205,7 +203,7 @@ class Model:
             raise InputError("find takes one image and one phrase.")
         image = as_image(image)
         if boxes is None:
-            boxes = self._proposals.best(detector, image, _BOXES_TO_FIND_IN)
+            boxes = self._proposals.for_phrase(detector, image, text)
         (answer,) = self._runner.run(functools.partial(self._predictor.fit, text=text), image, boxes, zoom)
         found = [as_caption(region.box, fit) for region, fit in zip(answer.regions, answer.by_box, strict=True)]
         return sorted(found, key=lambda caption: -caption.score)

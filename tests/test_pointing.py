@@ -64,6 +64,13 @@ def test_find_ranks_by_the_score_that_the_phrase_would_be_written_with(flexrel, 
     }
 
 
+def test_with_no_boxes_find_takes_the_detectors(model, tiny_owl, scenes):
+    found = model.find(scenes / "00.png", "a red circle", detector=str(tiny_owl))
+    assert 1 < len(found) <= 32
+    again = model.find(scenes / "00.png", "a red circle", [caption.box for caption in found])
+    assert [caption.score for caption in again] == pytest.approx([caption.score for caption in found], abs=1e-5)
+
+
 def test_samples_differ_and_follow_their_seed(model, scenes):
     def draw(**options):
         return [caption.caption for caption in model.caption(scenes / "00.png", BOX, length=4, samples=4, **options)]

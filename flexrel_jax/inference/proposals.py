@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 import threading
 
 import cachetools
@@ -13,8 +14,11 @@ from flexrel_jax.input_pipeline import boxes as box_ops
 from flexrel_jax.pretrained.owl.detector import Detector, Found
 
 _MIN_SHARE_OF_BEST_PROPOSAL = 0.15
-_MIN_SHARE_OF_BEST_AT_A_POINT = 0.5
+_LARGEST_POINTED_AT = 0.8  # of the image's area; nobody points to ask for the whole image
 _SIDE_WITHOUT_A_PROPOSAL = 0.2  # of the image's shorter side
+_BOXES_FOR_A_PHRASE = 8
+_BOXES_FOR_ANY_PHRASE = 24
+_SAME_BOX_IOU = 0.7
 _IMAGES_KEPT = 64
 
 
@@ -31,6 +35,16 @@ class Proposals:
         boxes, scores = self._all(detector, image)
         return boxes[scores >= _MIN_SHARE_OF_BEST_PROPOSAL * scores.max(initial=0)][:most]
 
+    def for_phrase(self, detector: str, image: Image.Image, phrase: str) -> Float[np.ndarray, "boxes 4"]:
+        """The boxes among which to look for a phrase: the detector's best for it, and its best for any object."""
+        with self._lock:
+            model = self._detectors(detector)
+            ((found,),) = model.find([model.prepare(image)], [[phrase]], _BOXES_FOR_A_PHRASE)
+        boxes, scores = _in_pixels(found, image.size)
+        likely = boxes[scores >= _MIN_SHARE_OF_BEST_PROPOSAL * scores.max(initial=0)]
+        boxes = np.concatenate([likely, self.best(detector, image, _BOXES_FOR_ANY_PHRASE)])
+        return boxes[box_ops.suppress_duplicates(boxes, np.zeros(len(boxes)), _SAME_BOX_IOU, most=0)]
+
     def at(self, detector: str, image: Image.Image, point: Float[np.ndarray, " 2"]) -> Float[np.ndarray, " 4"]:
         """The box that someone who points there likely means, in pixels."""
         return box_at(point, self._all(detector, image), image.size)
@@ -43,21 +57,25 @@ class Proposals:
             key = (name, hashlib.sha256(prepared.pixels.tobytes()).digest())
             if key not in self._found:
                 self._found[key] = detector.propose(prepared, most=0)
-            boxes, scores = self._found[key]
-        pixel_boxes = box_ops.to_pixels(boxes, *image.size)
-        is_large_enough = (box_ops.to_xywh(pixel_boxes)[:, 2:] > 1).all(axis=1)
-        return Found(pixel_boxes[is_large_enough].round(1), scores[is_large_enough])
+            return _in_pixels(self._found[key], image.size)
+
+
+def _in_pixels(found: Found, size: tuple[int, int]) -> Found:
+    boxes = box_ops.to_pixels(found.boxes, *size)
+    is_large_enough = (box_ops.to_xywh(boxes)[:, 2:] > 1).all(axis=1)
+    return Found(boxes[is_large_enough].round(1), found.scores[is_large_enough])
 
 
 def box_at(point: Float[np.ndarray, " 2"], found: Found, size: tuple[int, int]) -> Float[np.ndarray, " 4"]:
-    """Of the likelier boxes that hold a point, gives the smallest, since a larger one can be pointed at elsewhere.
+    """Of the boxes that hold a point, gives the best by its score over its side, or else a square around the point.
 
-    If none holds it, this gives a square around it.
+    A small box is favoured because a larger one could have been pointed at elsewhere.
     """
     holds_point = ((found.boxes[:, :2] <= point) & (point <= found.boxes[:, 2:])).all(axis=1)
-    if not holds_point.any():
+    areas = box_ops.area(found.boxes)
+    candidates = np.flatnonzero(holds_point & (areas <= _LARGEST_POINTED_AT * math.prod(size)))
+    if not len(candidates):
         reach = max(1.0, _SIDE_WITHOUT_A_PROPOSAL * min(size) / 2)
         return np.clip([*(point - reach), *(point + reach)], 0, (*size, *size)).round(1)
-    scores = found.scores[holds_point]
-    likely = found.boxes[holds_point][scores >= _MIN_SHARE_OF_BEST_AT_A_POINT * scores.max()]
-    return likely[box_ops.area(likely).argmin()]
+    merits = found.scores[candidates] / np.sqrt(areas[candidates])
+    return found.boxes[candidates[merits.argmax()]]

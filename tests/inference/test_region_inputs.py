@@ -96,9 +96,11 @@ def test_a_bad_region_is_named(given, cause):
         as_regions(given, SIZE)
 
 
-def test_a_point_picks_the_smallest_likely_box_that_holds_it():
-    found = Found(np.array([[0, 0, 90, 60], [10, 10, 40, 40], [18, 18, 22, 22.0]]), np.array([0.9, 0.6, 0.1]))
+def test_a_point_picks_a_small_and_likely_box_that_holds_it():
+    found = Found(
+        np.array([[0, 0, 96, 64], [0, 0, 70, 60], [10, 10, 40, 40], [18, 18, 22, 22.0]]), np.array([1, 0.9, 0.6, 0.05])
+    )
     picked = [box_at(point, found, SIZE).tolist() for point in as_points([(20, 20), (60, 50), (95, 30)], SIZE)]
-    assert picked == [[10, 10, 40, 40], [0, 0, 90, 60], [88.6, 23.6, 96, 36.4]]
+    assert picked == [[10, 10, 40, 40], [0, 0, 70, 60], [88.6, 23.6, 96, 36.4]]
     with pytest.raises(InputError, match="outside the image"):
         as_points((97, 1), SIZE)
