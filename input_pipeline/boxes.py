@@ -42,6 +42,13 @@ def to_pixels(boxes: Float[np.ndarray, "boxes 4"], width: float, height: float) 
     return np.asarray(boxes, np.float64) * [width, height, width, height]
 
 
+def placed_in(window: ArrayLike, boxes: Float[np.ndarray, "*boxes 4"]) -> Float[np.ndarray, "*boxes 4"]:
+    """Converts fractions of a window, which is itself a box, to the window's own unit."""
+    corners = np.asarray(window)
+    origin = np.tile(corners[:2], 2)
+    return origin + boxes * (np.tile(corners[2:], 2) - origin)
+
+
 def clip(boxes: Float[np.ndarray, "boxes 4"]) -> Float[np.ndarray, "boxes 4"]:
     """Cuts off what lies outside the image."""
     return np.clip(boxes, 0, 1).astype(np.float32)

@@ -40,9 +40,7 @@ class Mask:
 
     def part(self, box: Float[np.ndarray, " 4"]) -> "Mask":
         """The mask of a smaller box, which is given as fractions of this mask's box."""
-        origin = np.tile(self.window[:2], 2)
-        extent = np.tile(self.window[2:], 2) - origin
-        return dataclasses.replace(self, window=tuple((origin + box * extent).tolist()))
+        return dataclasses.replace(self, window=tuple(box_ops.placed_in(self.window, box).tolist()))
 
     def as_segmentation(self, box: Float[np.ndarray, " 4"], size: Size) -> Any:
         """Gives COCO's JSON for the mask of this box, or None if its shape is no longer in the image's frame."""

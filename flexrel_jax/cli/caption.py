@@ -14,7 +14,6 @@ from flexrel_jax.cli.model_argument import add_model
 
 if TYPE_CHECKING:
     from flexrel_jax.inference.caption_request import CaptionOptions
-    from flexrel_jax.inference.captions import Caption
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,7 +83,7 @@ def _caption_images(args: argparse.Namespace, options: "CaptionOptions") -> int:
     for path, captions in images.map(caption_image):
         image_entries = [{"image": images.as_typed(path), **caption.to_dict()} for caption in captions]
         if args.point:
-            _say_what_was_picked([None] * len(regions or ()) + args.point, captions, image_entries)
+            _say_what_was_picked([None] * len(regions or ()) + args.point, image_entries)
         entries += image_entries
         if not args.json:
             images.print_captions(path, captions)
@@ -93,13 +92,13 @@ def _caption_images(args: argparse.Namespace, options: "CaptionOptions") -> int:
     return images.finish()
 
 
-def _say_what_was_picked(points: list[Any], captions: "list[Caption]", entries: list[dict[str, Any]]) -> None:
+def _say_what_was_picked(points: list[Any], entries: list[dict[str, Any]]) -> None:
     """Names each point's box, and adds the point to its entries. `points` has None for the other regions."""
-    captions_per_region = len(captions) // len(points)
+    captions_per_region = len(entries) // len(points)
     for number, given in enumerate(points):
         first = number * captions_per_region
         if given:
-            box = ",".join(f"{value:g}" for value in captions[first].box)
+            box = ",".join(f"{value:g}" for value in entries[first]["box"])
             print("The point {:g},{:g} picked the box".format(*given), box, file=sys.stderr)
             for entry in entries[first : first + captions_per_region]:
                 entry["point"] = given

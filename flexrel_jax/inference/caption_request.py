@@ -15,7 +15,7 @@ from flexrel_jax.models.prefixes import Scene
 
 MAX_SAMPLES = 64
 MAX_BEAMS = 16
-MAX_SEQUENCES = 1024  # for one box, from all its lengths, prefixes, samples and beams
+MAX_CAPTIONS_PER_BOX = 1024  # from all its lengths, prefixes, samples and beams
 
 Lengths = int | Sequence[int]
 Texts = str | Sequence[str]
@@ -64,8 +64,10 @@ class CaptionRequest:
         self._beams = beams
         self._sampling = _sampling(top_p, temperature, seed, samples, beams)
         sequences = len(self._prompts) * max(samples, beams)
-        if sequences > MAX_SEQUENCES:
-            raise InputError(f"That is {sequences:,} captions or beams for a box, and the limit is {MAX_SEQUENCES:,}.")
+        if sequences > MAX_CAPTIONS_PER_BOX:
+            raise InputError(
+                f"That is {sequences:,} captions or beams for a box, and the limit is {MAX_CAPTIONS_PER_BOX:,}."
+            )
 
     def write(self, predictor: Predictor, scene: Scene, boxes: Boxes) -> list[list[list[Generation]]]:
         """Gives the texts by image and box. A box has each prompt's samples in turn."""

@@ -32,16 +32,14 @@ class Proposals:
 
     def best(self, detector: str, image: Image.Image, most: int) -> Float[np.ndarray, "boxes 4"]:
         """The detector's confident boxes, best first, in pixels."""
-        boxes, scores = self._all(detector, image)
-        return boxes[scores >= _MIN_SHARE_OF_BEST_PROPOSAL * scores.max(initial=0)][:most]
+        return _confident(self._all(detector, image))[:most]
 
     def for_phrase(self, detector: str, image: Image.Image, phrase: str) -> Float[np.ndarray, "boxes 4"]:
         """The boxes among which to look for a phrase: the detector's best for it, and its best for any object."""
         with self._lock:
             model = self._detectors(detector)
             ((found,),) = model.find([model.prepare(image)], [[phrase]], _BOXES_FOR_A_PHRASE)
-        boxes, scores = _in_pixels(found, image.size)
-        likely = boxes[scores >= _MIN_SHARE_OF_BEST_PROPOSAL * scores.max(initial=0)]
+        likely = _confident(_in_pixels(found, image.size))
         boxes = np.concatenate([likely, self.best(detector, image, _BOXES_FOR_ANY_PHRASE)])
         return boxes[box_ops.suppress_duplicates(boxes, np.zeros(len(boxes)), _SAME_BOX_IOU, most=0)]
 
@@ -58,6 +56,10 @@ class Proposals:
             if key not in self._found:
                 self._found[key] = detector.propose(prepared, most=0)
             return _in_pixels(self._found[key], image.size)
+
+
+def _confident(found: Found) -> Float[np.ndarray, "boxes 4"]:
+    return found.boxes[found.scores >= _MIN_SHARE_OF_BEST_PROPOSAL * found.scores.max(initial=0)]
 
 
 def _in_pixels(found: Found, size: tuple[int, int]) -> Found:

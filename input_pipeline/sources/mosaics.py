@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Int
 from PIL import Image
 
+from flexrel_jax.input_pipeline.boxes import placed_in
 from flexrel_jax.input_pipeline.formats.images import open_image
 from flexrel_jax.input_pipeline.records import Record, Style
 from flexrel_jax.input_pipeline.sources.base import Source, SourceConfig
@@ -90,11 +91,7 @@ class Mosaics(Source):
         if self._labels_as_captions:
             records = [_with_captions_of_labels(record) for record in records]
         tiles = _tiles(np.random.default_rng(index))
-        boxes = []
-        for record, tile in zip(records, tiles, strict=True):
-            origin = np.tile(tile[:2], 2)
-            extent = np.tile(tile[2:], 2) - origin
-            boxes.append((origin + record.boxes * extent) / SIZE)
+        boxes = [placed_in(tile, record.boxes) / SIZE for record, tile in zip(records, tiles, strict=True)]
         return Record(
             image_id="+".join(record.image_id for record in records),
             image=_draw(records, tiles),
