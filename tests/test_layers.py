@@ -17,6 +17,7 @@ LAYERS = [
     "input_pipeline.support",
     "input_pipeline",
     "defaults",
+    "downloads",
     "models",
     "config",
     "distributed",

@@ -17,7 +17,7 @@ from flexrel_jax.input_pipeline.support.errors import InputError
 COMMANDS = (
     *("caption", "find", "describe", "ask", "serve", "similarity", "index", "search"),
     *("train", "eval", "score", "analogies", "export", "plan", "check", "sweep"),
-    *("inspect", "prepare", "localize", "filter", "anonymize"),
+    *("download", "inspect", "prepare", "localize", "filter", "anonymize"),
 )
 _INTERRUPTED = 130
 

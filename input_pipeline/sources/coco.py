@@ -13,7 +13,7 @@ from flexrel_jax.input_pipeline.sources.coco_splits import karpathy_images
 from flexrel_jax.input_pipeline.sources.coco_texts import FileKind
 from flexrel_jax.input_pipeline.sources.image_finder import ImageFinder, split_names
 from flexrel_jax.input_pipeline.support.buckets import KnownFiles
-from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.errors import InputError, how_to_download, unknown_name
 from flexrel_jax.input_pipeline.support.files import as_path, existing_folder, first_existing, resolve_image
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
@@ -28,16 +28,21 @@ ROBOFLOW_FILE = "_annotations.coco.json"
 UNSPLIT_EXPORTS = ("result.json", "annotations/instances_default.json", ROBOFLOW_FILE)  # Label Studio, CVAT, Roboflow
 _YEARS = (2017, 2014)  # in order of preference
 
+_STOCK_FOLDERS = ("annotations", "downloads", "train2017", "val2017", "train2014", "val2014")
+
 _Files = dict[epath.Path, FileKind]
 
 
 def read_coco(config: SourceConfig, skips: SkipReport) -> Source:
     """Reads one file, a tool's export, or whichever `annotations/{instances,captions,...}_SPLIT.json` a folder has."""
     if not config.path:
-        raise InputError("No COCO folder was given. Name one, as in --config coco_small:data_dir=/data/coco")
+        raise InputError(
+            "No COCO folder was given. Name one, as in --config coco_small:data_dir=data/coco, "
+            "which `flexrel download coco` fills."
+        )
     if as_path(config.path).is_file():
         return _read_export({as_path(config.path): _ANY_FILE}, config, skips)
-    root = existing_folder(config.path, "COCO folder")
+    root = existing_folder(config.path, "COCO folder", how_to_download("coco", config.path))
     kinds = _chosen_kinds(config.annotations)
     if config.split.startswith("karpathy"):
         return _read_karpathy(root, kinds, config, skips)
@@ -50,11 +55,30 @@ def read_coco(config: SourceConfig, skips: SkipReport) -> Source:
         if files and (config.images or (root / split).is_dir()):
             return _read_files(files, existing_folder(config.images or root / split, "image folder"), config, skips)
         if files:
-            return _read_export(files, config, skips)
+            return _read_without_image_folder(files, root, split, config, skips)
     if export := _find_export(root, config.split):
         return _read_export({export: _ANY_FILE}, config, skips)
     names = ", ".join(f"{kind}_{splits[0]}.json" for kind in kinds)
-    raise InputError(f"{root / 'annotations'}: holds none of {names}. For another layout, give the file as the path.")
+    raise InputError(
+        f"{root / 'annotations'}: holds none of {names}. For another layout, give the file as the path. "
+        f"{_how_to_download(root, splits[0])}"
+    )
+
+
+def _how_to_download(root: epath.Path, split: str) -> str:
+    if split in ("train2014", "val2014"):
+        return how_to_download("coco", root, "annotations2014", split)
+    return how_to_download("coco", root, *(["annotations", split] if split in ("train2017", "val2017") else []))
+
+
+def _read_without_image_folder(
+    files: _Files, root: epath.Path, split: str, config: SourceConfig, skips: SkipReport
+) -> Source:
+    """Looks for the images elsewhere, as for a tool's export. If it is COCO itself, they were not downloaded."""
+    has_other_folders = any(entry.is_dir() and entry.name not in _STOCK_FOLDERS for entry in root.iterdir())
+    if split in _STOCK_FOLDERS and not has_other_folders and not any(root.glob("*.jpg")):
+        raise InputError(f"{root / split}: the image folder does not exist. {_how_to_download(root, split)}")
+    return _read_export(files, config, skips)
 
 
 def _find_export(root: epath.Path, split: str) -> epath.Path | None:
@@ -151,6 +175,6 @@ def _as_source(name: str, joined: JoinedFiles, find_image: Callable[[str], str],
 
 def _vg_test_images(folder: str) -> set[str]:
     """Finds the COCO ids of the images in DenseCap's test split."""
-    root = existing_folder(folder, "Visual Genome folder")
+    root = existing_folder(folder, "Visual Genome folder", how_to_download("vg", folder))
     test_ids = vg_files.split_ids(root, "test") or set()
     return {coco_id for vg_id, coco_id in vg_files.coco_ids(root).items() if vg_id in test_ids}

@@ -8,10 +8,11 @@ from typing_extensions import TypedDict
 
 from flexrel_jax.input_pipeline.sources.coco_file import read_coco_file
 from flexrel_jax.input_pipeline.support.buckets import KnownFiles
-from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.errors import InputError, how_to_download, unknown_name
 from flexrel_jax.input_pipeline.support.files import first_existing, read_json_as
 
 _KARPATHY_FILE = "dataset_coco.json"
+_URL = "https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip"
 _PARTS = {"karpathy_train": ("train", "restval"), "karpathy_val": ("val",), "karpathy_test": ("test",)}
 
 
@@ -57,7 +58,9 @@ def karpathy_images(root: epath.Path, split: str) -> list[KarpathyImage]:
         raise unknown_name("split", split, _PARTS)
     path = _karpathy_file(root)
     if path is None:
-        raise InputError(f"{root / 'annotations'}: has no {_KARPATHY_FILE}, which holds Karpathy's split.")
+        raise InputError(
+            f"{root / 'annotations'}: has no {_KARPATHY_FILE}, which holds Karpathy's split. It is in {_URL}"
+        )
     images = read_json_as(path, _KarpathyFile, "Karpathy's layout")["images"]
     return [image for image in images if image.split in _PARTS[split]]
 
@@ -72,5 +75,8 @@ def coco_test_ids(root: epath.Path) -> set[str]:
     if _karpathy_file(root):
         ids |= {image.image_id for image in karpathy_images(root, "karpathy_test")}
     if not ids:
-        raise InputError(f"{root / 'annotations'}: lists no test images: it has no *_val2017.json or {_KARPATHY_FILE}.")
+        raise InputError(
+            f"{root / 'annotations'}: lists no test images: it has no *_val2017.json or {_KARPATHY_FILE}. "
+            f"{how_to_download('coco', root, 'annotations')}"
+        )
     return ids

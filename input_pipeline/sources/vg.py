@@ -18,7 +18,7 @@ from flexrel_jax.input_pipeline.records import Record, Style, clean_record
 from flexrel_jax.input_pipeline.sources import vg_files
 from flexrel_jax.input_pipeline.sources.base import FINGERPRINT_LENGTH, ImageName, Source, SourceConfig
 from flexrel_jax.input_pipeline.sources.coco_splits import coco_test_ids
-from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.errors import InputError, how_to_download, unknown_name
 from flexrel_jax.input_pipeline.support.files import existing_folder
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
@@ -39,7 +39,7 @@ class VisualGenome(Source):
     class_names = ()  # object names are free text
 
     def __init__(self, config: SourceConfig, skips: SkipReport) -> None:
-        root = existing_folder(config.path, "Visual Genome folder")
+        root = existing_folder(config.path, "Visual Genome folder", how_to_download("vg", config.path))
         self.name = f"{root} ({config.split})"
         self._skips = skips
         self._files = _image_files(existing_folder(config.images or root, "image folder"))
@@ -57,8 +57,9 @@ class VisualGenome(Source):
 
         self._ids = sorted(self._regions)[: config.max_images or None]
         if not self._ids:
-            hint = " Images outside DenseCap's split need split=all." if self._files else ""
-            raise InputError(f"{self.name}: the dataset is empty: no image has both regions and a .jpg file.{hint}")
+            other_split = "Images outside DenseCap's split need split=all in the source's settings."
+            hint = other_split if self._files else how_to_download("vg", root, "images", "images2")
+            raise InputError(f"{self.name}: the dataset is empty: no image has both regions and a .jpg file. {hint}")
         self.styles = frozenset(styles)
         self.fingerprint = self._fingerprint()
         if config.check_boxes:
@@ -135,5 +136,5 @@ def _image_files(root: epath.Path) -> dict[int, str]:
 
 def _coco_test_images(root: epath.Path, coco_folder: str) -> set[int]:
     """Finds the Visual Genome ids of the images that COCO evaluations test on."""
-    test_ids = coco_test_ids(existing_folder(coco_folder, "COCO folder"))
+    test_ids = coco_test_ids(existing_folder(coco_folder, "COCO folder", how_to_download("coco", coco_folder)))
     return {vg_id for vg_id, coco_id in vg_files.coco_ids(root).items() if coco_id in test_ids}

@@ -9,7 +9,7 @@ from etils import epath
 
 from flexrel_jax.input_pipeline.ids import id_text
 from flexrel_jax.input_pipeline.records import Style
-from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.errors import InputError, how_to_download, unknown_name
 from flexrel_jax.input_pipeline.support.files import read_json_as
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.input_pipeline.support.skips import SkipReport
@@ -92,7 +92,7 @@ ANNOTATIONS = {
 def entries(path: epath.Path) -> Iterator[tuple[int, Item]]:
     """Streams each image's id and entry from one of the files."""
     if not path.exists():
-        raise InputError(f"{path}: does not exist.")
+        raise InputError(f"{path}: does not exist. {how_to_download('vg', path.parent)}")
     with path.open("rb") as file:
         if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
             file.seek(0)
@@ -128,7 +128,7 @@ def split_ids(folder: epath.Path, split: str) -> set[int] | None:
         return None
     path = folder / "densecap_splits.json"
     if not path.exists():
-        raise InputError(f"{path}: does not exist. Copy DenseCap's split file there, or use split=all.")
+        raise InputError(f"{path}: does not exist. {how_to_download('vg', folder, 'splits')}")
     splits = read_json_as(path, dict[str, set[int]], "DenseCap's layout")
     if split not in splits:
         raise unknown_name("Visual Genome split", split, [*splits, "all"])

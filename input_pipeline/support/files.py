@@ -40,12 +40,12 @@ def as_path(path: PathLike) -> epath.Path:
     return epath.Path(path).expanduser().resolve()
 
 
-def existing_folder(path: PathLike, what: str) -> epath.Path:
-    """Checks that a folder is there. `what` names it in the message, as in "COCO folder"."""
+def existing_folder(path: PathLike, what: str, advice: str = "") -> epath.Path:
+    """Checks that a folder is there. `what` names it in the message, as in "COCO folder", and `advice` ends that."""
     folder = as_path(path)
     if not folder.is_dir():
         problem = "is not a folder" if folder.exists() else "does not exist"
-        raise InputError(f"{folder}: the {what} {problem}.")
+        raise InputError(f"{folder}: the {what} {problem}. {advice}".strip())
     return folder
 
 

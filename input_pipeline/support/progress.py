@@ -16,9 +16,20 @@ def progress(
     items: Iterable[T], description: str, unit: str, total: int | None = None, delay: float = 2, done: int = 0
 ) -> Iterable[T]:
     """Shows a bar on stderr once the work has taken `delay` seconds. `done` counts items from before these."""
-    interval = 0.2 if sys.stderr.isatty() else 10  # seconds; a log file keeps every update
-    timing = {"mininterval": interval, "maxinterval": interval, "delay": delay}
-    return tqdm(items, description, total, unit=f" {unit}", initial=done, **timing)
+    return tqdm(items, description, total, unit=f" {unit}", initial=done, delay=delay, **_intervals())
+
+
+def byte_progress(chunks: Iterable[bytes], description: str, total: int | None, done: int) -> Iterator[bytes]:
+    """Like `progress`, but counts the bytes of a transfer."""
+    with tqdm(None, description, total, unit="B", unit_scale=True, initial=done, delay=2, **_intervals()) as bar:
+        for chunk in chunks:
+            yield chunk
+            bar.update(len(chunk))
+
+
+def _intervals() -> dict[str, float]:
+    seconds = 0.2 if sys.stderr.isatty() else 10  # a log file keeps every update
+    return {"mininterval": seconds, "maxinterval": seconds}
 
 
 def line_progress(lines: Iterable[T], file_name: str) -> Iterator[T]:

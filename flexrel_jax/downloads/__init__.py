@@ -1,0 +1,1 @@
+"""Fetches the public datasets, and lays them out as the readers expect."""
