@@ -33,6 +33,6 @@ $(BIN)/pip:
 
 # The TPU compiler is built for Linux on x86-64 alone, and not every package mirror carries it.
 .venv/has-test-tools: pyproject.toml requirements.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[dev,bench,meteor]'
+	$(INSTALL) --editable '.[dev,bench]'
 	$(INSTALL) --quiet 'jax[tpu]' || echo 'The TPU compiler did not install, so the tests that need it will skip.'
 	touch $@ .venv/has-flexrel

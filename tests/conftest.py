@@ -33,7 +33,6 @@ import pytest
 import flexrel_jax
 from flexrel_jax.cli.main import main
 from flexrel_jax.distributed.environment import keep_freed_memory
-from flexrel_jax.evaluation.metrics.java_tools import missing_tools
 from flexrel_jax.input_pipeline.formats.images import open_image
 from flexrel_jax.input_pipeline.sources.base import SourceConfig
 from flexrel_jax.input_pipeline.sources.scenes import DrawnScenes
@@ -74,12 +73,6 @@ def shared():
     if not (folder / "golden").is_dir():
         unavailable(f"the reference data is not in {folder}; set FLEXREL_TEST_DATA")
     return folder.resolve()
-
-
-@pytest.fixture(scope="session")
-def java():
-    if problem := missing_tools():
-        unavailable(problem)
 
 
 @pytest.fixture(scope="session")

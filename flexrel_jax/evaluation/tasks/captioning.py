@@ -7,12 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from flexrel_jax.evaluation.metrics.captions import caption_metrics
-from flexrel_jax.evaluation.metrics.java_tools import missing_tools
 from flexrel_jax.evaluation.subject import Subject
 from flexrel_jax.evaluation.tasks.base import (
     EvaluationTask,
     Example,
-    NotApplicable,
     Prediction,
     Scores,
     image_numbers,
@@ -33,8 +31,6 @@ class RegionCaptioning(EvaluationTask):
 
     def set_up(self) -> None:
         self.require(Style.CAPTION, "captions")
-        if problem := missing_tools():
-            raise NotApplicable(problem)
         options = self.config.eval
         words = options.image_caption_length if self._whole_image else options.region_caption_length
         self._length = words or None

@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Float
 
 from flexrel_jax.evaluation.metrics import densecap
-from flexrel_jax.evaluation.metrics.java_tools import missing_tools
 from flexrel_jax.evaluation.scoring import box_frames, prediction_files
 from flexrel_jax.evaluation.subject import Subject
 from flexrel_jax.evaluation.tasks.base import (
@@ -58,8 +57,6 @@ class DenseCaptioning(EvaluationTask):
 
     def set_up(self) -> None:
         self.require(Style.CAPTION, "captions")
-        if problem := missing_tools():
-            raise NotApplicable(problem)
         options = self.config.eval.dense_captioning
         self._options = options
         self._from_file: dict[str, densecap.Detections] = {}

@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 
@@ -7,9 +5,6 @@ from flexrel_jax.evaluation.metrics import captions
 from flexrel_jax.evaluation.metrics.captions import caption_metrics
 from flexrel_jax.evaluation.metrics.meteor import Pair, sentence_meteor
 from flexrel_jax.evaluation.metrics.ptb_tokenizer import ptb_tokenize
-from flexrel_jax.input_pipeline.support.errors import InputError
-
-pytestmark = pytest.mark.usefixtures("java")
 
 
 def test_sentence_meteor_matches_the_jar(golden):
@@ -24,10 +19,9 @@ def test_odd_text_leaves_later_captions_in_step():
     assert meteors[[0, 1, 2, 8]].tolist() == [1, 1, 1, 1] and meteors[5] == 0
 
 
-def test_without_java_the_message_says_how_to_get_it(monkeypatch):
-    monkeypatch.setattr(shutil, "which", lambda name: None)
-    with pytest.raises(InputError, match="needs Java"):
-        ptb_tokenize(["dog"])
+def test_no_java_need_be_on_the_path(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert ptb_tokenize(["A dog's café."]) == ["a dog 's café"]
 
 
 @pytest.mark.parametrize(("images", "warns"), [(1, True), (40, False)])

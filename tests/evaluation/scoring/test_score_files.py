@@ -6,8 +6,6 @@ import pytest
 
 from tests.support.datasets import write_json
 
-pytestmark = pytest.mark.usefixtures("java")
-
 
 @pytest.fixture
 def densecap(flexrel, shared, tmp_path):

@@ -3,7 +3,7 @@ import json
 from tests.support.datasets import write_json
 
 
-def test_captioning_tasks_and_their_report(evaluate, java, tmp_path):
+def test_captioning_tasks_and_their_report(evaluate, tmp_path):
     outcome = evaluate(tasks="dense_captioning,region_captioning")
     results = outcome.results
     assert results["dense_captioning"]["map_detection"] == 1 and results["dense_captioning"]["map"] > 0.2
