@@ -63,14 +63,15 @@ class _DescribeOptions(TypedDict, total=False):
     detector: str
 
 
-def load(model: str | os.PathLike[str] = MODEL) -> "Model":
-    """Loads a workdir's latest checkpoint, an exported folder, or an export on Hugging Face by its id.
+def load(model: str | os.PathLike[str] = MODEL, step: int | str | None = None) -> "Model":
+    """Loads a workdir's checkpoint, an exported folder, or an export on Hugging Face by its id.
 
     With no argument it loads the shipped model, whose backbone (513 MB) is downloaded on first use.
+    `step` chooses a workdir's checkpoint by its number or as "best". The default is the latest.
     """
     avoid_cloud_look_ups()
     keep_compiled_programs()
-    return Model(read_model(os.fspath(model)))
+    return Model(read_model(os.fspath(model), step))
 
 
 class Model:

@@ -65,11 +65,12 @@ class RowLayout:
     query_text_tokens: int
     packed: bool = True  # False gives each segment a sequence of its own
     predicts_length: bool = True
+    has_queries: bool = True  # False gives them no slots, and leaves their arrays empty
     mask_share: float = 0.0  # of the regions that have a mask, how many are shown by it and not by their box
 
     @property
     def slots(self) -> int:
-        return self.max_regions + self.queries
+        return self.max_regions + (self.queries if self.has_queries else 0)
 
     @property
     def token_shape(self) -> tuple[int, int]:

@@ -18,6 +18,10 @@ _MAX_ATTEMPTS = 1000
 _STEPS_FETCHED_AHEAD = 64
 
 
+class NothingToTrainOn(InputError):
+    """A source's records are all unreadable, or have no region that fits a row."""
+
+
 @dataclasses.dataclass(frozen=True)
 class TrainingRows:
     sources: Sequence[Source]
@@ -50,7 +54,9 @@ class TrainingRows:
                 item = f"image {record.image_id}"
             self.packer.skips.add(cause, item)
             index = int(rng.integers(len(source)))
-        raise InputError(f"{source.name}: found nothing to train on in {_MAX_ATTEMPTS} tries. Last: {cause}, {item}.")
+        raise NothingToTrainOn(
+            f"{source.name}: found nothing to train on in {_MAX_ATTEMPTS} tries. Last: {cause}, {item}."
+        )
 
     def _pack(self, record: Record, rng: np.random.Generator) -> Row[np.ndarray] | None:
         if self.smallest_crop == 1:

@@ -10,6 +10,12 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
+def step(text: str) -> int | str:
+    if text != "best" and not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a step's number or 'best', not '{text}'")
+    return text if text == "best" else int(text)
+
+
 def _number(text: str) -> float:
     """Reads a number. Any other text gives NaN, which fails every check of a range."""
     try:

@@ -12,13 +12,14 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    config_flags.add_config(parser)
+    config_flags.add_config(parser, required=False)
     parser.add_argument("--workdir", metavar="DIR", help="the run to evaluate; results go to DIR/eval")
-    parser.add_argument("--step", type=int, metavar="N", help="a checkpoint other than the latest")
+    config_flags.add_step(parser)
     parser.add_argument(
         "--model", help=f"a workdir, an exported folder or a Hugging Face id (default: DIR's, or else {defaults.MODEL})"
     )
     parser.add_argument("--output", metavar="FOLDER", help="write the results here in place of DIR/eval")
+    parser.add_argument("--fresh", action="store_true", help="predict again, and ignore the saved predictions")
     config_flags.add_hosts(parser)
 
 
@@ -26,10 +27,9 @@ def run(args: argparse.Namespace) -> None:
     if not (args.workdir or args.output):
         args.parser.error("give --workdir, or --output")
 
-    from flexrel_jax.config.loading import ConfigFile
     from flexrel_jax.distributed import processes
 
-    config = ConfigFile(args.config).load(args.overrides)
+    config = config_flags.config_file(args, args.workdir or args.model).load(args.overrides)
     with processes.joined(args.coordinator, args.num_processes, args.process_id):
         _evaluate(config, args)
 
@@ -47,6 +47,8 @@ def _evaluate(config: "Config", args: argparse.Namespace) -> None:
         saved = read_model(args.model or defaults.MODEL, args.step)
     output = as_path(args.output) if args.output else Workdir(args.workdir).evaluation
     evaluator = Evaluator(config, output)
+    if args.fresh:
+        evaluator.discard_predictions()
     evaluator(saved)
     if processes.is_lead():
         print_outcome(evaluator)
@@ -57,11 +59,8 @@ def print_outcome(evaluator: "Evaluator") -> None:
     for name in evaluator.details["tasks"]:
         _print_task(evaluator, name)
     if evaluator.sample_captions:
-        print(
-            "\nOne box of the evaluation data, by the number of words asked for:",
-            *evaluator.sample_captions,
-            sep="\n  ",
-        )
+        first_box = evaluator.sample_captions[0]
+        print("\nOne box of the evaluation data, by the number of words asked for:", *first_box, sep="\n  ")
         print(f"\nPicture: {evaluator.output / 'samples.png'}")
     print(f"Results: {evaluator.output / 'results.json'}")
     print(f"Report:  {evaluator.output / 'report.html'}")

@@ -2,11 +2,13 @@
 
 import argparse
 
+from flexrel_jax.cli import config_flags
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("workdir", metavar="WORKDIR")
     parser.add_argument("output", metavar="OUT", help="a new folder")
-    parser.add_argument("--step", type=int, metavar="N", help="a checkpoint other than the latest")
+    config_flags.add_step(parser)
     parser.add_argument(
         "--trained-only",
         action="store_true",

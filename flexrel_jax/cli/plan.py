@@ -65,6 +65,7 @@ def _print_plan(result: "Plan", steps: int) -> None:
         "Collectives": collectives or "-",
         "FLOPs a step": f"{result.flops_per_step:.3g}",
         "Time": f"{_duration(result.days)} for {steps:,} steps, assuming {result.utilisation:.0%} utilisation",
+        "Chip-hours": "unknown" if result.days is None else f"{24 * result.days * result.devices:,.0f}",
         "Epochs": ", ".join(epochs) or "-",
     }
     for label, value in lines.items():

@@ -20,8 +20,8 @@ def _print_table(rows: list[dict[str, Any]], swept_keys: list[str]) -> None:
     from flexrel_jax.training.sweep_table import HEADLINES
 
     scores = [name for name in HEADLINES if any(name in row for row in rows)]
-    plain_columns = ["run", *swept_keys, "status", "step", "loss"]
-    headers = plain_columns + [name.rpartition(".")[2] for name in scores]
+    plain_columns = ["run", *swept_keys, "status", "step", "loss", "best_step"]
+    headers = plain_columns + [name.removesuffix(".loss").rpartition(".")[2] for name in scores]
     cells = []
     for row in rows:
         cells.append([row.get(name) for name in plain_columns + scores])

@@ -15,10 +15,11 @@ if TYPE_CHECKING:
 
     from flexrel_jax.config.loading import ConfigFile
     from flexrel_jax.config.schema import Config
+    from flexrel_jax.storage.workdir import Workdir
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    config_flags.add_config(parser)
+    config_flags.add_config(parser, required=False)
     parser.add_argument("--workdir", required=True, metavar="DIR", help="where the run is kept; local or gs://")
     parser.add_argument(
         "--profile", action="store_true", help="capture a profiler trace of five steps in DIR/tensorboard"
@@ -27,10 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from flexrel_jax.config.loading import ConfigFile
     from flexrel_jax.distributed import processes
 
-    file = ConfigFile(args.config)
+    file = config_flags.config_file(args, args.workdir)
     file.load(args.overrides)  # a mistake shows before the hosts wait for each other
     with processes.joined(args.coordinator, args.num_processes, args.process_id):
         return _train(file, args)
@@ -60,8 +60,15 @@ def _train(file: "ConfigFile", args: argparse.Namespace) -> int:
         return exit_status(trainer.stopped_by)
     if evaluator and processes.is_lead():
         print_outcome(evaluator)
+        _print_best(config, workdir)
         _print_next_steps(config, args.workdir, example_image=workdir.evaluation / "example.png")
     return 0
+
+
+def _print_best(config: "Config", workdir: "Workdir") -> None:
+    best = workdir.best_step()
+    if best not in (None, config.total_steps):
+        print(f"\nStep {best} has the best {config.keep_best}, and is kept. To use it, pass --step best.")
 
 
 def _print_next_steps(config: "Config", workdir: str, example_image: "epath.Path") -> None:
@@ -75,4 +82,4 @@ def _print_next_steps(config: "Config", workdir: str, example_image: "epath.Path
     print(f"  flexrel serve {folder}")
     print(f"  tensorboard --logdir {folder}")
     if config.data.eval.kind == "scenes":
-        print("  flexrel train --config coco_small:data_dir=/path/to/coco --workdir runs/coco")
+        print("  flexrel download coco && flexrel train --config coco_small:data_dir=data/coco --workdir runs/coco")

@@ -5,7 +5,8 @@ import typing
 from collections.abc import Mapping
 from typing import Any
 
-from flexrel_jax.config.schema import Config
+from flexrel_jax.config.schema import Config, DataConfig
+from flexrel_jax.input_pipeline.sources.base import SourceConfig
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
 
 
@@ -35,7 +36,7 @@ def field_type(key: str) -> Any:
         else:
             fields = typing.get_type_hints(section) if dataclasses.is_dataclass(section) else {}
             if name not in fields:
-                raise _unknown_key(key, section_key + name, [section_key + field for field in fields])
+                raise _unknown_key(key, section_key, name, list(fields))
             section = fields[name]
         section_key += f"{name}."
     return section
@@ -46,10 +47,16 @@ def last_name(key: str) -> str:
     return key.split(".")[-1]
 
 
-def _unknown_key(key: str, wrong_part: str, siblings: list[str]) -> InputError:
+def keys_named(name: str) -> list[str]:
+    """Lists the keys that are or end in a name. A training source is called NAME in them."""
+    with_a_source = DataConfig(train={"NAME": SourceConfig()})
+    defaults = dataclasses.asdict(Config()) | {"data": dataclasses.asdict(with_a_source)}
+    return [key for key in flatten_keys(defaults) if f".{key}".endswith(f".{name}")]
+
+
+def _unknown_key(key: str, section: str, wrong_name: str, siblings: list[str]) -> InputError:
     """Suggests a field of that name in another section if there is just one, and else the nearest sibling."""
-    known_keys = flatten_keys(dataclasses.asdict(Config()))
-    namesakes = [known for known in known_keys if last_name(known) == last_name(key)]
+    namesakes = keys_named(last_name(key))
     if len(namesakes) == 1:
         return InputError(f"Unknown config key '{key}'. Did you mean '{namesakes[0]}'?")
-    return unknown_name("config key", wrong_part, siblings)
+    return unknown_name("config key", wrong_name, siblings, section)

@@ -8,14 +8,17 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from etils import epath
 from ml_collections import ConfigDict
 
 from flexrel_jax.config import recipes
 from flexrel_jax.config.keys import flatten_keys
 from flexrel_jax.config.overrides import apply_override
 from flexrel_jax.config.schema import Config
+from flexrel_jax.config.stored import read_stored_config
 from flexrel_jax.config.validation import parse_config
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
+from flexrel_jax.input_pipeline.support.files import as_path
 from flexrel_jax.input_pipeline.support.import_paths import make_importable
 
 _PACKAGE = pathlib.Path(__file__).parents[1]
@@ -38,8 +41,20 @@ class ConfigFile:
     """
 
     def __init__(self, spec: str) -> None:
-        """`spec` is `PATH[:OPTIONS]`. The name of a config that comes with FlexRel may replace the path."""
+        """`spec` is `PATH[:OPTIONS]`. The name of a config that comes with FlexRel may replace the path.
+
+        It may also be a JSON file, such as a run's `run.json`, which takes no options.
+        """
+        self.path: pathlib.Path | epath.Path
+        if _is_stored(spec):
+            self.path = as_path(spec)
+            self.options = ""
+            stored = read_stored_config(self.path)
+            self._globals: dict[str, Any] = {"get_config": lambda: ConfigDict(stored, type_safe=False)}
+            return
         name, _, self.options = spec.partition(":")
+        if name.lower().endswith(".json"):
+            raise InputError(f"{name}: a stored config takes no options. Change a field with --config.KEY=VALUE")
         self.path = _find_file(name)
         folder = self.path.absolute().parent
         if folder.resolve() != _bundled_folder().resolve():
@@ -101,6 +116,12 @@ class ConfigFile:
             raise InputError(f"{place}: {type(error).__name__}: {reason}") from error
 
 
+def _is_stored(spec: str) -> bool:
+    """Tells a JSON file from a Python one whose last option names a JSON file."""
+    has_options = ":" in spec.removeprefix("gs:")
+    return spec.lower().endswith(".json") and not has_options
+
+
 def _bundled_folder() -> pathlib.Path:
     """A wheel has the bundled configs inside the package, and a checkout has them beside it."""
     in_wheel = _PACKAGE / "bundled_configs"
@@ -111,6 +132,8 @@ def _find_file(name: str) -> pathlib.Path:
     path = pathlib.Path(name).expanduser()
     if path.is_file():
         return path
+    if (path / "run.json").exists():
+        raise InputError(f"{path}: is a run. To use its config, pass --config {path / 'run.json'}")
     if path.parent != pathlib.Path():
         raise InputError(f"{path}: the config file does not exist.")
     bundled = {file.stem: file for file in _bundled_folder().glob("*.py")}

@@ -1,6 +1,7 @@
 """Editions of the bundled configs' defaults, so that a run can resume with those that it began with.
 
-Recipe 1 is release 0.1.0's. Recipe 2 gives `flexrel_so400m` a short schedule and crops, and reads buckets in lanes.
+Recipe 1 is release 0.1.0's. Recipe 2 gives `flexrel_so400m` a short schedule and crops, reads buckets in lanes,
+drops `relsim`'s caption loss, and lets `quickstart` learn its long captions.
 A bundled config whose defaults have changed sets `config.recipe = wanted_recipe()`, and goes by that.
 """
 

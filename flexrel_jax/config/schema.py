@@ -138,6 +138,7 @@ class EvalConfig:
     tasks: tuple[str, ...] = ("region_classification", "length_compliance", "relational_retrieval")
     extra_tasks: dict[str, ExtraTaskConfig] = dataclasses.field(default_factory=dict)
     images_per_device: PositiveInt = 8
+    loss_images: NonNegativeInt = 256
     slow_task_images: NonNegativeInt = 0
     longest_length: Length = 8
     image_caption_length: Length | Literal[0] = 0
@@ -150,6 +151,7 @@ class EvalConfig:
     retrieval: RetrievalConfig = RetrievalConfig()
     llm: LanguageModelConfig = LanguageModelConfig()
     question_boxes: PositiveInt = 16
+    question_attributes: tuple[str, ...] = ()
     stem_answers: bool = False
 
 
@@ -165,6 +167,7 @@ class Config:
     eval_steps: NonNegativeInt = 0
     keep_checkpoints: PositiveInt = 2
     keep_every_steps: NonNegativeInt = 0
+    keep_best: str = "held_out.loss"
     tokenizer: str = ""
     encoder_weights: str = ""
     init_from: str = ""

@@ -11,6 +11,7 @@ from flexrel_jax.config.schema import Config
 from flexrel_jax.distributed import processes
 from flexrel_jax.evaluation import report, samples
 from flexrel_jax.evaluation.host_predictions import HostPredictions
+from flexrel_jax.evaluation.saved_predictions import discard_saved
 from flexrel_jax.evaluation.subject import Subject
 from flexrel_jax.evaluation.tasks import catalogue
 from flexrel_jax.evaluation.tasks.base import NotApplicable, Prediction
@@ -36,26 +37,33 @@ class Evaluator:
         self.config = config
         self.output = output
         self.details: dict[str, Any] = {}  # the latest details.json, on the lead host
-        self.sample_captions: list[str] = []
+        self.sample_captions: list[list[str]] = []  # by box
         self._skips = SkipReport()
         catalogue.check_names(config.eval)
-        self._source = _open_data(config, self._skips)
-        self._tasks = catalogue.set_up_tasks(config, self._source, self._skips)
+        self.source = _open_data(config, self._skips)
+        self._tasks = catalogue.set_up_tasks(config, self.source, self._skips)
 
     def warn_of_overlap(self, training_sources: Mapping[str, Source]) -> None:
         """Says so if the evaluation images are not held out from training."""
         for name, training in training_sources.items():
-            if count := count_overlap(self._source, training):
+            if count := count_overlap(self.source, training):
                 logger.warning(
                     "Warning: %s of the %s evaluation images are also in data.train.%s, so the scores are not of "
                     "held-out data. Give both sources holdout=0.1 to split one dataset.",
-                    *(f"{count:,}", f"{len(self._source):,}", name),
+                    *(f"{count:,}", f"{len(self.source):,}", name),
                 )
 
     def fetch_models(self) -> None:
         """Downloads and opens the published models that the tasks will use, so that none fails after training."""
         for task in self._tasks.values():
             task.fetch_models()
+
+    def discard_predictions(self) -> None:
+        """Deletes what earlier evaluations saved for these tasks. Every host must call this."""
+        if processes.is_lead():
+            for name in self._tasks:
+                discard_saved(self.output / "predictions", name)
+        processes.barrier("predictions discarded")
 
     def __call__(self, saved: SavedModel) -> Results:
         """Evaluates one model and writes its result files. Every host must call this, and gets the same scores."""
@@ -68,7 +76,7 @@ class Evaluator:
 
     def _predict(self, subject: Subject) -> dict[str, list[Prediction]]:
         """Gives each task's predictions from all hosts, in the order of the images."""
-        this_host = HostPredictions(subject, self._source, self._tasks, self.output / "predictions", self._skips)
+        this_host = HostPredictions(subject, self.source, self._tasks, self.output / "predictions", self._skips)
         predictions: dict[str, list[Prediction]] = {name: [] for name in self._tasks}
         for from_host in processes.gather(this_host.make()):
             for name in self._tasks:
@@ -95,11 +103,11 @@ class Evaluator:
                 scored.append(report.Scored(name, task, len(predictions[name]), scores))
         self._skips.log()
         if not scored:
-            raise InputError(f"{self._source.name}: no image could be evaluated.")
+            raise InputError(f"{self.source.name}: no image could be evaluated.")
 
         if any(entry.task.needs_scene for entry in scored):
             self._draw_samples(subject, predictions)
-        self.details = report.write_results(scored, subject, self._source, self._skips, self.output)
+        self.details = report.write_results(scored, subject, self.source, self._skips, self.output)
         return {entry.name: entry.values for entry in scored}
 
     def _draw_samples(self, subject: Subject, predictions: Mapping[str, Sequence[Prediction]]) -> None:
@@ -107,7 +115,7 @@ class Evaluator:
         positions: set[int] = set()
         for task_predictions in predictions.values():
             positions.update(prediction["index"] for prediction in task_predictions[: samples.IMAGES])
-        records = [self._source[position] for position in sorted(positions)[: samples.IMAGES]]
+        records = [self.source[position] for position in sorted(positions)[: samples.IMAGES]]
         self.sample_captions = samples.draw_samples(subject, records, self.output)
 
 

@@ -7,11 +7,18 @@ import uuid
 
 from etils import epath
 
+from flexrel_jax import __version__
 from flexrel_jax.evaluation.tasks.base import Prediction
 from flexrel_jax.input_pipeline.support.files import read_versioned_json, write_atomically
 
 FORMAT_VERSION = 1
 _SECONDS_BETWEEN_WRITES = 10
+
+
+def discard_saved(root: epath.Path, task: str) -> None:
+    """Deletes a task's saved predictions, whatever they were made from."""
+    for path in list(root.glob(f"{task}-*/part-*.json")):
+        path.unlink()
 
 
 class PredictionStore:
@@ -30,12 +37,12 @@ class PredictionStore:
 class SavedPredictions(PredictionStore):
     """Also keeps the predictions on disk, and starts from those of earlier runs.
 
-    The folder's name has a hash of `made_from`: the model, the annotations and the task's settings.
+    The folder's name has a hash of FlexRel's version and of `made_from`: the model, the data and the task's settings.
     """
 
     def __init__(self, root: epath.Path, task: str, made_from: object) -> None:
         super().__init__()
-        digest = hashlib.sha256(repr((FORMAT_VERSION, made_from)).encode()).hexdigest()
+        digest = hashlib.sha256(repr((FORMAT_VERSION, __version__, made_from)).encode()).hexdigest()
         self._folder = root / f"{task}-{digest[:16]}"
         for path in self._folder.glob("part-*.json"):
             self.by_image |= read_versioned_json(path, FORMAT_VERSION)["predictions"]

@@ -17,7 +17,7 @@ from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 from flexrel_jax.pretrained import smolvlm
 from flexrel_jax.pretrained.hub import model_file
 from flexrel_jax.storage.export_format import CONFIG_FILE, Export
-from flexrel_jax.storage.saved_models import RUN_FILE, ModelFacts, SavedModel
+from flexrel_jax.storage.saved_models import RUN_FILE, ModelFacts, SavedModel, Step
 
 if TYPE_CHECKING:
     from flexrel_jax.storage.workdir import Workdir
@@ -41,7 +41,7 @@ class _Backbone:
         return SavedModel(self.read_facts(), self._published.read_weights(), self.read_tokenizer(), step=0)
 
 
-def read_model(model: str, step: int | None = None) -> SavedModel:
+def read_model(model: str, step: Step = None) -> SavedModel:
     """Reads a trained model with its weights: those of `step`, or else the latest."""
     stored = _open(model)
     if isinstance(stored, _Backbone):

@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import humanize
@@ -57,6 +57,15 @@ def read_weights(folder: epath.Path, step: int) -> Weights:
         raise _damaged(step_folder, error) from error
 
 
+class _OneStep:
+    """An Orbax preservation policy for a step that changes as the run goes on."""
+
+    step: int | None = None
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: object) -> list[bool]:
+        return [checkpoint.step == self.step for checkpoint in checkpoints]
+
+
 class Checkpoints:
     """Saves and restores a run's state. It saves in the background; leaving the `with` block waits for the last save.
 
@@ -66,7 +75,8 @@ class Checkpoints:
     def __init__(self, folder: epath.Path, keep_latest: int, keep_every_steps: int) -> None:
         """Older checkpoints than the `keep_latest` are deleted, apart from multiples of `keep_every_steps`."""
         self._folder = folder
-        keep: list[Any] = [policies.LatestN(keep_latest)]
+        self._best = _OneStep()
+        keep: list[Any] = [policies.LatestN(keep_latest), self._best]
         if keep_every_steps:
             keep.append(policies.EveryNSteps(keep_every_steps))
         options = ocp.CheckpointManagerOptions(
@@ -89,6 +99,10 @@ class Checkpoints:
             self._manager.wait_until_finished()
             self._check_room([array.nbytes for array in jax.tree.leaves(items)])
             self._manager.save(step, args=ocp.args.Composite(**requests), force=True)
+
+    def keep_as_best(self, step: int | None) -> None:
+        """Keeps this step from being deleted, in place of the one that was best before."""
+        self._best.step = step
 
     def wait(self) -> None:
         """Returns once the last save is whole."""

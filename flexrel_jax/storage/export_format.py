@@ -17,7 +17,7 @@ from flexrel_jax.models.weights import Weights, check_weights, describe_weights
 from flexrel_jax.pretrained.arrays import read_safetensors
 from flexrel_jax.pretrained.hub import model_file
 from flexrel_jax.pretrained.smolvlm import SmolVLM
-from flexrel_jax.storage.saved_models import NEWEST_FORMAT_VERSION, ModelFacts, SavedModel
+from flexrel_jax.storage.saved_models import NEWEST_FORMAT_VERSION, ModelFacts, SavedModel, Step
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -66,7 +66,7 @@ class Export:
             return self._backbone.tokenizer
         return self.read_facts().read_tokenizer(self._name)
 
-    def read_model(self, step: int | None = None) -> SavedModel:
+    def read_model(self, step: Step = None) -> SavedModel:
         """Reads the model, and checks its weights against its config. An export holds only one step."""
         facts = self.read_facts()
         if step not in (None, self._description.step):

@@ -3,6 +3,7 @@
 import re
 
 from flexrel_jax.input_pipeline.support.files import read_json
+from flexrel_jax.storage.best_checkpoint import scores_in
 from flexrel_jax.storage.saved_models import SavedModel
 from flexrel_jax.storage.workdir import Workdir
 
@@ -52,7 +53,7 @@ def _scores_section(workdir: Workdir, saved: SavedModel) -> str:
     path = workdir.evaluation / "details.json"
     details = read_json(path) if path.exists() else {}
     if details.get("model", {}).get("fingerprint") != saved.fingerprint:
-        return "This checkpoint has not been evaluated."
+        return _logged_scores(workdir, saved.step) or "This checkpoint has not been evaluated."
 
     introduction = f"On the {_as_text(details['split'])} split."
     if details["supervised"]:
@@ -64,6 +65,16 @@ def _scores_section(workdir: Workdir, saved: SavedModel) -> str:
             cells = [_as_text(name), f"{task['images']:,}", _as_text(metric), f"{score['value']:.3f}", interval]
             lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
+
+
+def _logged_scores(workdir: Workdir, step: int) -> str:
+    """Tabulates what was scored in the middle of the run, of which the intervals are not kept."""
+    scores: dict[str, float] = {}
+    for entry in workdir.read_metrics():
+        if entry["step"] == step:
+            scores |= scores_in(entry)
+    rows = [f"| {_as_text(name)} | {value:.3f} |" for name, value in scores.items()]
+    return "\n".join(["As logged during training.", "", "| Metric | Score |", "|---|---|", *rows]) if rows else ""
 
 
 def _as_text(name: str) -> str:

@@ -13,6 +13,8 @@ from flexrel_jax.pretrained.hub import model_file
 RUN_FILE = "run.json"
 NEWEST_FORMAT_VERSION = 2  # of runs and of exports
 
+Step = int | str | None  # a checkpoint's number, "best", or None for the latest
+
 
 @dataclasses.dataclass(frozen=True)
 class ModelFacts:

@@ -24,7 +24,8 @@ from flexrel_jax.input_pipeline.support.files import (
 )
 from flexrel_jax.input_pipeline.tokenizer import Tokenizer
 from flexrel_jax.storage import checkpoints
-from flexrel_jax.storage.saved_models import NEWEST_FORMAT_VERSION, RUN_FILE, ModelFacts, SavedModel
+from flexrel_jax.storage.best_checkpoint import BEST, best_step
+from flexrel_jax.storage.saved_models import NEWEST_FORMAT_VERSION, RUN_FILE, ModelFacts, SavedModel, Step
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +70,12 @@ class Workdir:
         """Returns the step of the latest whole checkpoint, or 0 if there is none."""
         return max(checkpoints.saved_steps(self.checkpoints), default=0)
 
+    def best_step(self) -> int | None:
+        """Returns the step of the checkpoint that is best by the config's `keep_best`, if any has that score."""
+        steps = checkpoints.saved_steps(self.checkpoints)
+        kept = [entry for entry in self.read_metrics() if entry["step"] in steps]
+        return best_step(kept, self.read_config().keep_best) if kept else None
+
     def write_description(self, config: Config, tokenizer: Tokenizer, data: dict[str, Any], facts: ModelFacts) -> None:
         """Stores what is needed, besides a checkpoint, to load the model and to check a resume.
 
@@ -86,6 +93,7 @@ class Workdir:
             "data": data,
             "labels": facts.labels,
             "text_model": facts.text_model,
+            "started_in": str(as_path(".")),  # where the config's relative paths start
             "versions": library_versions(),
         }
         write_json(self.description, description)
@@ -131,15 +139,22 @@ class Workdir:
             )
         return tokenizer
 
-    def read_model(self, step: int | None = None) -> SavedModel:
-        """Reads the model at a checkpoint's step, or else at the latest."""
+    def read_model(self, step: Step = None) -> SavedModel:
+        """Reads the model at a checkpoint's step, at the best one, or else at the latest."""
         facts = self.read_facts()
         steps = checkpoints.saved_steps(self.checkpoints)
         if not steps:
             raise InputError(f"{self.path}: has no checkpoint yet.")
         if step is None:
             step = steps[-1]
-        if step not in steps:
+        if step == BEST:
+            step = self.best_step()
+            if step is None:
+                raise InputError(
+                    f"{self.path}: has no best step, as no checkpoint was scored by keep_best="
+                    f"'{self.read_config().keep_best}'. Its steps are {', '.join(map(str, steps))}."
+                )
+        if not isinstance(step, int) or step not in steps:
             raise InputError(f"{self.path}: has no checkpoint of step {step}, only of {', '.join(map(str, steps))}.")
         weights = checkpoints.read_weights(self.checkpoints, step)
         return SavedModel(facts, weights, self.read_tokenizer(), step)

@@ -14,6 +14,7 @@ from flexrel_jax.input_pipeline.packing import Packer
 from flexrel_jax.input_pipeline.records import Style
 from flexrel_jax.input_pipeline.sampling import TrainingRows
 from flexrel_jax.input_pipeline.sentencepiece_tokenizer import SentencePieceTokenizer
+from flexrel_jax.input_pipeline.sources.base import Source
 from flexrel_jax.input_pipeline.sources.catalogue import open_checked_source
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import as_path
@@ -76,15 +77,29 @@ class TrainingData:
         self, tokenizer: Tokenizer, text_embedder: TextEmbedder | None, load_image: Callable[..., np.ndarray]
     ) -> TrainingRows:
         """The function from a position in the run to its row."""
-        data = self._config.data
-        packer = Packer(
+        packer = self._packer(tokenizer, text_embedder)
+        smallest_crop = self._config.data.smallest_crop
+        return TrainingRows(list(self.sources.values()), self._order(), packer, load_image, smallest_crop)
+
+    def held_out_rows(
+        self,
+        source: Source,
+        tokenizer: Tokenizer,
+        text_embedder: TextEmbedder | None,
+        load_image: Callable[..., np.ndarray],
+    ) -> TrainingRows:
+        """Like `rows`, for the evaluation data. They are not cropped, and are the same whatever the run's seed."""
+        order = DataOrder(sizes=[len(source)], weights=[1.0], seed=0)
+        return TrainingRows([source], order, self._packer(tokenizer, text_embedder), load_image)
+
+    def _packer(self, tokenizer: Tokenizer, text_embedder: TextEmbedder | None) -> Packer:
+        return Packer(
             layout=row_layout(self._config),
             tokenizer=tokenizer,
             tokenize_query_text=text_embedder.tokenize if text_embedder else None,
-            style_weights=dataclasses.astuple(data.style_weights),
+            style_weights=dataclasses.astuple(self._config.data.style_weights),
             skips=self.skips,
         )
-        return TrainingRows(list(self.sources.values()), self._order(), packer, load_image, data.smallest_crop)
 
     def epochs(self) -> dict[str, float]:
         """How many passes the whole run makes over each source."""

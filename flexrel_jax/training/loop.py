@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -17,29 +17,31 @@ from flexrel_jax.distributed import processes
 from flexrel_jax.distributed.stopping import TrainingStop
 from flexrel_jax.input_pipeline.batches import training_batches
 from flexrel_jax.input_pipeline.formats.images import load_pixels
+from flexrel_jax.input_pipeline.sources.base import Source
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import cache_root, write_json
 from flexrel_jax.models.weights import Weights, under
 from flexrel_jax.pretrained.text_embedder import TextEmbedder
 from flexrel_jax.pretrained.text_models import load_text_embedder
+from flexrel_jax.storage.best_checkpoint import HELD_OUT
 from flexrel_jax.storage.checkpoints import Checkpoints, discard_unfinished
 from flexrel_jax.storage.feature_cache import FeatureCache
 from flexrel_jax.storage.run_lock import RunLock
 from flexrel_jax.storage.saved_models import SavedModel
 from flexrel_jax.storage.workdir import Workdir
 from flexrel_jax.training.data import TrainingData
+from flexrel_jax.training.held_out import HeldOutLoss
 from flexrel_jax.training.image_sample import ImageSample
 from flexrel_jax.training.metric_log import MetricLog
 from flexrel_jax.training.optimizer import TrainState
 from flexrel_jax.training.pending_metrics import PendingMetrics
 from flexrel_jax.training.program import TrainProgram
+from flexrel_jax.training.scoring import Evaluator, Scoring, check_keep_best
 from flexrel_jax.training.start import check_resumable, starting_weights
 from flexrel_jax.training.step import Batch
 from flexrel_jax.training.throughput import Throughput, progress_line
 
 logger = logging.getLogger(__name__)
-
-Evaluate = Callable[[SavedModel], Mapping[str, Mapping[str, float]]]  # gives {task: {metric: score}}
 
 _STEPS_BEFORE_PROFILE = 2
 _PROFILED_STEPS = 5
@@ -57,12 +59,15 @@ class _Due(NamedTuple):
 class Trainer:
     """One run. Making it opens the data and checks the config against the workdir, and writes nothing."""
 
-    state: TrainState  # set by `run`
+    # Set by `run`:
+    state: TrainState
+    _scoring: Scoring
 
     def __init__(self, config: Config, workdir: Workdir) -> None:
         self.config = config
         self.workdir = workdir
         self.stopped_by: signal.Signals | None = None
+        self._held_out: HeldOutLoss | None = None
         self._lock = RunLock(workdir.path)
         self._lock.check_free()
         self.step = workdir.latest_step()  # the number of updates so far
@@ -82,17 +87,18 @@ class Trainer:
     def finished(self) -> bool:
         return self.step == self.config.total_steps
 
-    def run(self, evaluate: Evaluate | None = None, profile: bool = False) -> bool:
+    def run(self, evaluator: Evaluator | None = None, profile: bool = False) -> bool:
         """Trains to `total_steps`, and evaluates the result.
 
         Args:
-            evaluate: Scores the model, every `eval_steps` and at the end.
+            evaluator: Scores the model, every `eval_steps` and at the end.
             profile: Whether to write a profiler trace of a few steps for TensorBoard.
 
         Returns:
             False if SIGTERM or Ctrl-C ended the run early, after a save.
         """
         config = self.config
+        check_keep_best(config)
         # Read before anything is written, so that weights that do not fit leave no run behind.
         loaded = {} if self.step else starting_weights(config, self.tokenizer, self.program.state_shapes.weights)
         with self._lock, contextlib.ExitStack() as stack:
@@ -101,17 +107,19 @@ class Trainer:
             with Checkpoints(self.workdir.checkpoints, config.keep_checkpoints, config.keep_every_steps) as checkpoints:
                 self.state = self._restore(checkpoints) if self.step else self.program.initial_state(loaded)
                 del loaded  # frees the host's copy
+                self._scoring = Scoring(config, self.workdir, log, checkpoints)
                 if not self.finished:
-                    self._train(checkpoints, log, evaluate, profile)
-            if evaluate and self.finished:
-                log.write_scores(self.step, evaluate(self._snapshot()))
+                    self._train(checkpoints, log, evaluator, profile)
+            if evaluator and self.finished:
+                self._evaluate(evaluator)
         return self.finished
 
-    def _train(self, checkpoints: Checkpoints, log: MetricLog, evaluate: Evaluate | None, profile: bool) -> None:
+    def _train(self, checkpoints: Checkpoints, log: MetricLog, evaluator: Evaluator | None, profile: bool) -> None:
+        if evaluator and self._scoring.was_interrupted_at(self.step):
+            self._evaluate(evaluator)
         batches = self._batches()
         self._log_size()
         train_step = self.program.compile()
-        text_weights = meshes.replicate(self.text_embedder.weights if self.text_embedder else {}, self.mesh)
         throughput = Throughput(self.program)
         pending = PendingMetrics(throughput)
         trace_start = min(self.step + _STEPS_BEFORE_PROFILE, self.config.total_steps - 1) if profile else math.inf
@@ -123,7 +131,7 @@ class Trainer:
                     trace.enter_context(log.profiling())
                 with throughput.waiting_for_input():
                     batch = next(batches)
-                self.state, metrics = train_step(self.state, text_weights, batch, np.int32(self.step))
+                self.state, metrics = train_step(self.state, self._text_weights, batch, np.int32(self.step))
                 self.step += 1
                 pending.add(self.step, metrics)
 
@@ -144,9 +152,24 @@ class Trainer:
                 if due.stop and not self.finished:
                     self.stopped_by = stop.received or signal.SIGTERM  # it may have come to another process
                     return
-                if due.evaluate and evaluate:
+                if due.evaluate and evaluator:
                     with throughput.paused(), stop.suspended():
-                        log.write_scores(self.step, evaluate(self._snapshot()))
+                        self._evaluate(evaluator)
+
+    def _evaluate(self, evaluator: Evaluator) -> None:
+        results = dict(evaluator(self._snapshot()))
+        self._held_out = self._held_out or self._held_out_loss(evaluator.source)
+        if losses := self._held_out(self.state.weights, self._text_weights):
+            results[HELD_OUT] = losses
+        self._scoring.record(self.step, results, evaluator.sample_captions)
+
+    def _held_out_loss(self, source: Source) -> HeldOutLoss:
+        rows = self.data.held_out_rows(source, self.tokenizer, self.text_embedder, self._image_loader([source]))
+        return HeldOutLoss(self.program, rows, min(len(source), self.config.eval.loss_images))
+
+    @functools.cached_property
+    def _text_weights(self) -> Weights:
+        return meshes.replicate(self.text_embedder.weights if self.text_embedder else {}, self.mesh)
 
     def _due(self, stop_requested: bool) -> _Due:
         def every(steps: int) -> bool:
@@ -155,7 +178,7 @@ class Trainer:
         ending = self.finished or stop_requested
         evaluate = not ending and every(self.config.eval_steps)  # `run` evaluates the last step
         return _Due(
-            log=self.finished or every(self.config.log_steps),
+            log=self.finished or every(self.config.eval_steps) or every(self.config.log_steps),
             save=ending or evaluate or every(self.config.ckpt_steps),
             evaluate=evaluate,
             stop=stop_requested,
@@ -189,18 +212,18 @@ class Trainer:
     def _batches(self) -> Iterator[Batch]:
         """Gives the global batch of each remaining step. This process makes only the rows of its own devices."""
         batch_size = self.config.batch_size
-        rows = self.data.rows(self.tokenizer, self.text_embedder, self._image_loader())
+        rows = self.data.rows(self.tokenizer, self.text_embedder, self._image_loader(list(self.data.sources.values())))
         steps = range(self.step, self.config.total_steps)
         local_batches = training_batches(rows, steps, batch_size, meshes.local_rows(self.mesh, batch_size))
         return map(self.program.global_batch, local_batches)
 
-    def _image_loader(self) -> Callable[..., np.ndarray]:
+    def _image_loader(self, sources: Sequence[Source]) -> Callable[..., np.ndarray]:
         """Gives the function that loads a record's pixels, or else its features, which are all computed now."""
         if self.program.encoder_mode != "cached":
             return functools.partial(load_pixels, size=self.config.model.input_size)
         encoder_weights = meshes.to_host(under("encoder/", self.state.weights))
         cache = FeatureCache(cache_root(self.config.data.cache_dir), self.program.model, encoder_weights)
-        for source in self.data.sources.values():
+        for source in sources:
             cache.fill(source)
         return cache.load
 

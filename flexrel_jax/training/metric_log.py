@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 import jax
@@ -45,14 +45,22 @@ class MetricLog:
             append(self._local.metrics, _as_line({"step": step, **metrics}))
             self._write_events(step, metrics)
 
-    def write_scores(self, step: int, results: Mapping[str, Mapping[str, float]]) -> None:
-        """Shows an evaluation's scores in TensorBoard. The evaluator writes its own files."""
+    def write_scores(self, step: int, scores: Mapping[str, float]) -> None:
+        """Adds an evaluation's scores, named `task.metric`, to the line of their step."""
         if not self._enabled:
             return
-        scalars: dict[str, float] = {}
-        for task, scores in results.items():
-            scalars |= {f"{task}/{metric}": value for metric, value in scores.items()}
-        self._write_events(step, scalars)
+        by_step = {entry["step"]: entry for entry in self._local.read_metrics()}
+        by_step[step] = by_step.get(step, {"step": step}) | dict(scores)
+        write_atomically(self._local.metrics, b"".join(map(_as_line, by_step.values())))
+        self._write_events(step, {name.replace(".", "/", 1): value for name, value in scores.items()})
+        self.flush()
+
+    def write_captions(self, step: int, by_box: Sequence[Sequence[str]]) -> None:
+        """Shows sample captions in TensorBoard, indented so that it does not read them as Markdown."""
+        if self._enabled and by_box:
+            blocks = ["\n".join(f"    {' '.join(text.split())}" for text in texts) for texts in by_box]
+            with self._writing_events():
+                self._tensorboard.write_texts(step, {"samples": "\n\n".join(blocks)})
 
     def flush(self) -> None:
         """Makes sure that all that was logged is in the workdir, as it must be before a checkpoint of its step."""

@@ -38,6 +38,7 @@ def row_layout(config: Config) -> RowLayout:
         query_text_tokens=config.relational.text_tokens,
         packed=attention_mode(config.model).packs_segments,
         predicts_length=config.model.predicts_length,
+        has_queries=config.relational.weight > 0,
         mask_share=config.data.mask_share,
     )
 
@@ -174,9 +175,8 @@ class TrainProgram:
     def full_batch_flops(self) -> float:
         """The model FLOPs of a step whose rows are all full."""
         layout = self.layout
-        segments_per_row = layout.max_regions + (layout.queries if self.config.relational.weight else 0)
         tokens_per_row = min(layout.token_budget, math.prod(layout.token_shape))
-        return self.step_flops(self.config.batch_size * segments_per_row, self.config.batch_size * tokens_per_row)
+        return self.step_flops(self.config.batch_size * layout.slots, self.config.batch_size * tokens_per_row)
 
     def step_flops(self, segments: float, tokens: float) -> float:
         """The model FLOPs of a step whose batch has this many segments and text tokens in all."""

@@ -63,6 +63,16 @@ class Objective:
 
         return jax.grad(loss, has_aux=True)(trained)
 
+    def losses(self, weights: Weights, text_weights: Weights, batch: Batch) -> Metrics:
+        """The value of each term, with no gradient."""
+        text_embeddings = self._embed_texts(text_weights, batch)
+        microbatches = jax.tree.map(self._split, (batch, text_embeddings))
+        outputs = jax.lax.map(lambda microbatch: self._forward(weights, *microbatch), microbatches)
+        caption_sum, extra_sums = jax.tree.map(jnp.sum, (outputs.caption_sum, outputs.extra_sums))
+        whole = _Outputs(caption_sum, extra_sums, self._join(outputs.embeddings))
+        _, metrics = self._loss(weights, whole, batch, text_embeddings)
+        return metrics
+
     def _embed_texts(self, text_weights: Weights, batch: Batch) -> Embeddings:
         shape = (*batch.queries.valid.shape, self.model.config.embedding_size)
         if self.text_embedder is None:

@@ -10,6 +10,7 @@ from flexrel_jax.config.keys import flatten_keys
 from flexrel_jax.config.validation import as_stored
 from flexrel_jax.input_pipeline.formats.spreadsheets import write_csv
 from flexrel_jax.pictures.figures import new_figure, save_figure
+from flexrel_jax.storage.best_checkpoint import best_step, score_name, scores_in
 from flexrel_jax.training.sweep import SweepRun
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 # The scores that are plotted and printed. The table has all of them.
 HEADLINES = (
+    "held_out.loss",
+    "caption_truth.true",
     "region_classification.top1",
     "length_compliance.exact",
     "relational_retrieval.caption_similarity",
@@ -46,6 +49,7 @@ def write_table(runs: Sequence[SweepRun], folder: epath.Path) -> list[dict[str, 
 def _table_row(run: SweepRun, keys: Sequence[str]) -> dict[str, Any]:
     config = flatten_keys(as_stored(run.config))
     logged = run.workdir.read_metrics()
+    evaluated = [entry for entry in logged if scores_in(entry)]
     last_logged = logged[-1] if logged else {}
     return {
         "run": run.index,
@@ -53,9 +57,22 @@ def _table_row(run: SweepRun, keys: Sequence[str]) -> dict[str, Any]:
         "status": run.status,
         "step": last_logged.get("step"),
         "loss": last_logged.get("loss"),
+        **(scores_in(evaluated[-1]) if evaluated else {}),
         **run.scores(),
+        "best_step": best_step(evaluated, run.config.keep_best),
+        **_mid_run_scores(run, evaluated),
         "workdir": run.workdir.path.name,
     }
+
+
+def _mid_run_scores(run: SweepRun, evaluated: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Gives the headline scores and the run's `keep_best` at each evaluation but the last, as `task.metric@step`."""
+    names = (score_name(run.config.keep_best), *HEADLINES)
+    scores: dict[str, float] = {}
+    for entry in evaluated:
+        if entry["step"] < run.config.total_steps:
+            scores |= {f"{name}@{entry['step']}": entry[name] for name in names if name in entry}
+    return scores
 
 
 def _plot(runs: Sequence[SweepRun], rows: Sequence[dict[str, Any]], path: epath.Path) -> None:

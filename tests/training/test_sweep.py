@@ -6,13 +6,14 @@ import pytest
 from flexrel_jax.input_pipeline.support.files import as_path, write_json
 from flexrel_jax.training.sweep import list_runs
 from flexrel_jax.training.sweep_table import write_table
-from tests.support.commands import TINY, losses
+from tests.support.commands import TINY, losses, read_lines
 
 CONFIG = """
 import flexrel_jax
 
 def get_config():
     config = flexrel_jax.load_config("quickstart")
+    config.eval_steps = 2
     config.eval.tasks = ("length_compliance",)
     return config
 
@@ -42,6 +43,10 @@ def test_a_sweep_passes_a_failed_run_and_skips_a_finished_one(flexrel, tmp_path)
     assert float(finished["loss"]) == losses(workdir)[-1]
     for metric, score in results["length_compliance"].items():
         assert float(finished[f"length_compliance.{metric}"]) == score
+    _, mid_run, last = read_lines(workdir / "metrics.jsonl")
+    assert float(finished["length_compliance.exact@2"]) == mid_run["length_compliance.exact"]
+    assert float(finished["held_out.loss@2"]) == mid_run["held_out.loss"] > last["held_out.loss"]
+    assert finished["best_step"] == "3"
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
     assert "Run 1 is finished" in flexrel(*command, "--index=1").err
 

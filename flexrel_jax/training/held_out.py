@@ -1,0 +1,61 @@
+"""The training loss on a fixed sample of the evaluation data."""
+
+import functools
+import logging
+import math
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from flexrel_jax.distributed import mesh as meshes
+from flexrel_jax.input_pipeline.batches import training_batches
+from flexrel_jax.input_pipeline.rows import Row
+from flexrel_jax.input_pipeline.sampling import NothingToTrainOn
+from flexrel_jax.input_pipeline.support.progress import progress
+from flexrel_jax.models.weights import Weights
+from flexrel_jax.training.program import TrainProgram
+from flexrel_jax.training.step import Batch, Metrics
+
+logger = logging.getLogger(__name__)
+
+
+class HeldOutLoss:
+    """Measures every term of the loss on the same rows each time, in batches of the train step's shape."""
+
+    def __init__(self, program: TrainProgram, row_at: Callable[[int], Row[np.ndarray]], images: int) -> None:
+        """The sample is the first `images` rows, rounded up to whole batches."""
+        self._program = program
+        self._row_at = row_at
+        self._batches = range(math.ceil(images / program.config.batch_size))
+
+    def __call__(self, weights: Weights, text_weights: Weights) -> dict[str, float]:
+        """Every host must call this, and gets the same values. Data with no text, such as questions, gives none."""
+        if not self._batches or not self._has_text:
+            return {}
+        program = self._program
+        size = program.config.batch_size
+        assert isinstance(program.mesh, jax.sharding.Mesh)
+        local_batches = training_batches(self._row_at, self._batches, size, meshes.local_rows(program.mesh, size))
+        by_batch = [
+            jax.device_get(self._losses(weights, text_weights, program.global_batch(rows)))
+            for rows in progress(local_batches, "Held-out loss", "batches", len(self._batches))
+        ]
+        return {name: float(np.mean([losses[name] for losses in by_batch])) for name in by_batch[0]}
+
+    @functools.cached_property
+    def _has_text(self) -> bool:
+        try:
+            self._row_at(0)
+        except NothingToTrainOn:
+            logger.warning("There is no held-out loss, as the evaluation data has no region that fits a row.")
+            return False
+        return True
+
+    @functools.cached_property
+    def _losses(self) -> Callable[[Weights, Weights, Batch], Metrics]:
+        def losses(weights: Weights, text_weights: Weights, batch: Batch) -> Metrics:
+            with meshes.tracing_for(self._program.mesh):
+                return self._program.objective.losses(weights, text_weights, batch)
+
+        return jax.jit(losses, out_shardings=meshes.replicated(self._program.mesh))
