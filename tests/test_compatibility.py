@@ -20,7 +20,6 @@ from flexrel_jax.demo.server import create_app
 from flexrel_jax.input_pipeline.sources.catalogue import open_source
 from flexrel_jax.input_pipeline.support.files import as_path
 from flexrel_jax.storage.workdir import Workdir
-from flexrel_jax.training.loop import Trainer
 from flexrel_jax.training.sweep import list_runs
 from tests.support.commands import NO_EVAL, QUICKSTART, read_lines
 
@@ -58,7 +57,8 @@ def read_json(path):
 
 
 def test_ten_quickstart_steps_give_the_same_losses(flexrel, tmp_path):
-    flexrel("train", *QUICKSTART, NO_EVAL, "--config.total_steps=10", "--config.log_steps=1", "--workdir", tmp_path)
+    settings = ["--config.recipe=1", "--config.total_steps=10", "--config.log_steps=1"]
+    flexrel("train", *QUICKSTART, NO_EVAL, *settings, "--workdir", tmp_path)
     logged = read_lines(tmp_path / "metrics.jsonl")
     losses = [(line["loss"], line["caption_loss"], line["relational_loss"]) for line in logged]
     np.testing.assert_allclose(losses, FIRST_LOSSES, atol=1e-3, rtol=0)  # processors round differently
@@ -99,6 +99,7 @@ def test_the_run_is_evaluated(flexrel, release):
 
 def test_the_run_is_fine_tuned(flexrel, release, tmp_path):
     settings = [f"--config.init_from={release / 'run'}", "--config.total_steps=10", "--config.log_steps=1", NO_EVAL]
+    settings.append("--config.recipe=1")  # for the same mix of texts
     printed = flexrel("train", *QUICKSTART, *settings, "--workdir", tmp_path / "tuned")
     assert "start fresh" not in printed.err
     first_step = read_lines(tmp_path / "tuned/metrics.jsonl")[0]
@@ -106,14 +107,13 @@ def test_the_run_is_fine_tuned(flexrel, release, tmp_path):
     assert first_step["caption_loss"] == pytest.approx(last_stored_step["caption_loss"], abs=0.2)  # untrained: 6.3
 
 
-def test_the_run_trains_further_with_its_stored_config(release):
-    workdir = Workdir(release / "run")
+@pytest.mark.parametrize("config", [[], QUICKSTART], ids=["stored", "bundled"])
+def test_the_run_trains_further(flexrel, release, config):
     history = read_lines(release / "run/metrics.jsonl")
-    config = dataclasses.replace(workdir.read_config(), total_steps=1502)
-    assert Trainer(config, workdir).run()
+    flexrel("train", *config, NO_EVAL, "--config.total_steps=1502", "--workdir", release / "run")
     *kept, added = read_lines(release / "run/metrics.jsonl")
     assert kept == history
-    assert added["step"] == workdir.latest_step() == 1502
+    assert added["step"] == Workdir(release / "run").latest_step() == 1502
     assert added["caption_loss"] == pytest.approx(history[-1]["caption_loss"], abs=0.2)
 
 
@@ -123,6 +123,7 @@ def test_a_finished_run_of_a_sweep_is_still_finished(release, tmp_path):
     runs = list_runs("quickstart", {}, as_path(tmp_path))
     for run in runs:
         run.workdir.path.mkdir()
+        shutil.copytree(release / "run", run.workdir.path, dirs_exist_ok=True)
         (run.workdir.path / "sweep_outcome.json").write_text(json.dumps(outcome))
     assert runs[1].workdir.path.name == "1-box_token=pooled-learning_rate=0.003"
     assert [run.status == "finished" for run in runs] == [False, True, False, False]
@@ -169,7 +170,7 @@ def test_every_public_name_and_argument_is_there(surface):
 def test_every_config_field_and_bundled_config_is_there(surface, release):
     for key in surface["config_fields"]:
         assert not dataclasses.is_dataclass(field_type(key)), key  # an unknown key raises
-    configs = {name: ConfigFile(name).load({}) for name in surface["configs"]}
+    configs = {name: ConfigFile(name).load({"recipe": 1}) for name in surface["configs"]}
     assert configs["quickstart"] == Workdir(release / "run").read_config()
 
 

@@ -5,6 +5,7 @@ import re
 
 from flexrel_jax.config.schema import Config, EvalConfig
 from flexrel_jax.evaluation.tasks.base import EvaluationTask, NotApplicable
+from flexrel_jax.evaluation.tasks.caption_truth import CaptionTruth
 from flexrel_jax.evaluation.tasks.captioning import ImageCaptioning, RegionCaptioning
 from flexrel_jax.evaluation.tasks.colour_naming import ColourNaming
 from flexrel_jax.evaluation.tasks.dense_captioning import DenseCaptioning
@@ -21,6 +22,7 @@ from flexrel_jax.evaluation.tasks.user_task_adapter import UserTaskAdapter
 from flexrel_jax.input_pipeline.sources.base import Source
 from flexrel_jax.input_pipeline.support.errors import InputError, unknown_name
 from flexrel_jax.input_pipeline.support.skips import SkipReport
+from flexrel_jax.storage.best_checkpoint import HELD_OUT
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ BUILT_IN_TASKS: dict[str, type[EvaluationTask]] = {
     "mask_classification": MaskClassification,
     "grounding": Grounding,
     "length_compliance": LengthCompliance,
+    "caption_truth": CaptionTruth,
     "colour_naming": ColourNaming,
     "image_captioning": ImageCaptioning,
     "region_captioning": RegionCaptioning,
@@ -46,7 +49,7 @@ _SAFE_NAME = re.compile(r"\w[\w-]{0,63}")  # as a folder's name, a TensorBoard t
 def check_names(options: EvalConfig) -> None:
     """Refuses an unknown built-in task, and a name that a user's task cannot have."""
     for name in options.extra_tasks:
-        if name in BUILT_IN_TASKS:
+        if name in BUILT_IN_TASKS or name == HELD_OUT:
             raise InputError(f"eval.extra_tasks.{name}: a built-in task has that name. Give yours another.")
         if not _SAFE_NAME.fullmatch(name):
             raise InputError(

@@ -40,7 +40,8 @@ class LengthCompliance(EvaluationTask):
         self._lengths = range(1, self.config.eval.longest_length + 1)
         self.protocol = (
             f"One random object an image, captioned at lengths 1 to {self._lengths[-1]} by greedy decoding with no "
-            "forced stop. dangling is the share that end on an article, a preposition or a conjunction."
+            "forced stop. dangling is the share that end on an article, a preposition or a conjunction, and "
+            "mean_length is in words."
         )
 
     def settings(self) -> object:
@@ -64,8 +65,9 @@ class LengthCompliance(EvaluationTask):
         exact = words == np.array(self._lengths)
         by_image = exact.mean(axis=1)
         by_length = {f"exact_{length}": column for length, column in enumerate(exact.T, 1)}
+        mean_lengths = {f"mean_length_{length}": column for length, column in enumerate(words.T, 1)}
         dangling = [np.mean(list(map(dangles, prediction["captions"]))) for prediction in predictions]
-        estimates = mean_estimates({"exact": by_image, "dangling": dangling, **by_length})
+        estimates = mean_estimates({"exact": by_image, "dangling": dangling, **by_length, **mean_lengths})
         return Scores(estimates, list(map(_example, predictions, by_image)))
 
 
