@@ -1,4 +1,4 @@
-"""FlexCap's pre-training as published: literal attention, the linear box token, and nothing that FlexRel adds.
+"""FlexCap's pre-training: literal attention, the linear box token, and nothing that FlexRel adds.
 
 --config flexcap_pretrain:localized=DATASET[,data_dir=COCO][,prepared]
 

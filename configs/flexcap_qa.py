@@ -1,4 +1,4 @@
-"""FlexCap's fine-tune before question answering: 25k steps on detection and caption sets.
+"""Our version of FlexCap's fine-tune before question answering: 25k steps on detection and caption sets.
 
 --config flexcap_qa:data_dir=COCO,vg_dir=VISUAL_GENOME,init_from=MODEL[,prepared]
 

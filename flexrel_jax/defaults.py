@@ -15,5 +15,7 @@ ATTRIBUTE_PREFIXES = {
     "use": "This is used for",
     "text": "The sign says",
     "title": "The book is called",
-    "setting": "The photo was taken",
+    "author": "Written by",
+    "setting": "The photo was taken in",
+    "notice": "Notice",
 }

@@ -1,7 +1,6 @@
 import dataclasses
 import pathlib
 import re
-import shlex
 import subprocess
 
 import pytest
@@ -9,20 +8,12 @@ import pytest
 from flexrel_jax.cli.main import parse_command_line
 from flexrel_jax.config.keys import flatten_keys
 from flexrel_jax.config.schema import Config
+from tests.support.commands import code_blocks, commands_in
 from tests.support.datasets import write_coco
 
 ROOT = pathlib.Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text()
 PAGES = sorted((ROOT / "docs").glob("*.md"))
-
-
-def blocks(text, language):
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
-
-
-def commands(text):
-    lines = "".join(blocks(text, "sh")).replace("\\\n", " ").splitlines()
-    return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
 @pytest.fixture
@@ -33,7 +24,7 @@ def in_a_clone(tmp_path, monkeypatch):
 
 
 def test_the_readmes_python(in_a_clone, capsys):
-    (code,) = blocks(README, "python")
+    (code,) = code_blocks(README, "python")
     exec(code, {})
     *captions, similarity = capsys.readouterr().out.splitlines()
     short, medium, long = (len(caption.split()) for caption in captions)
@@ -48,7 +39,7 @@ def test_the_readmes_commands(in_a_clone, flexrel, tmp_path):
         write_coco(tmp_path / "coco", split)
     short = ["--config.total_steps=2", "--config.batch_size=2", "--config.eval.images_per_device=4"]
     short.append("--config.eval.tasks=region_classification")
-    for program, *arguments in commands(README.replace("/data/coco", str(tmp_path / "coco"))):
+    for program, *arguments in commands_in(README.replace("/data/coco", str(tmp_path / "coco"))):
         if program == "make":
             subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True, capture_output=True)
         elif program == "python":
@@ -60,7 +51,7 @@ def test_the_readmes_commands(in_a_clone, flexrel, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_docs_use_real_flags_and_links(page):
     text = re.sub(r"(?<= )\[--.*?\]|\$VLM", "", page.read_text())
-    for words in (words for words in commands(text) if words[0] == "flexrel"):
+    for words in (words for words in commands_in(text) if words[0] == "flexrel"):
         assert parse_command_line(words[1:]).run  # it exits at an unknown flag
     assert all((page.parent / link).exists() for link in re.findall(r"\]\((\w+\.md)", text))
 

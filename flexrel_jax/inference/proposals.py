@@ -34,6 +34,11 @@ class Proposals:
         """The detector's confident boxes, best first, in pixels."""
         return _confident(self._all(detector, image))[:most]
 
+    def top(self, detector: str, image: Image.Image, most: int) -> Found:
+        """The detector's best boxes, in pixels, with their scores, however low those are."""
+        found = self._all(detector, image)
+        return Found(found.boxes[:most], found.scores[:most])
+
     def for_phrase(self, detector: str, image: Image.Image, phrase: str) -> Float[np.ndarray, "boxes 4"]:
         """The boxes among which to look for a phrase: the detector's best for it, and its best for any object."""
         with self._lock:

@@ -34,9 +34,9 @@ class _UnusableReply(NoAnswer):
         super().__init__(f"unusable reply ({problem})", detail)
 
 
-def user_message(text: str, images: Iterable[Image.Image] = ()) -> dict[str, Any]:
-    """Makes one turn of a chat, with any images before its text."""
-    pictures = [{"type": "image_url", "image_url": {"url": data_url(image, _IMAGE_SIDE)}} for image in images]
+def user_message(text: str, images: Iterable[Image.Image] = (), side: int = _IMAGE_SIDE) -> dict[str, Any]:
+    """Makes one turn of a chat, with any images before its text, shrunk to at most `side` pixels."""
+    pictures = [{"type": "image_url", "image_url": {"url": data_url(image, side)}} for image in images]
     if not pictures:
         return {"role": "user", "content": text}
     return {"role": "user", "content": [*pictures, {"type": "text", "text": text}]}

@@ -7,12 +7,13 @@ from typing import Any
 from PIL import Image
 
 from flexrel_jax.api import Model
-from flexrel_jax.defaults import DETECTOR
+from flexrel_jax.defaults import DESCRIBE_LENGTHS, DETECTOR
 from flexrel_jax.inference.captions import Caption
 from flexrel_jax.input_pipeline.formats.images import read_upright
 from flexrel_jax.input_pipeline.formats.videos import VIDEO_SUFFIXES, read_frames
 from flexrel_jax.llm.client import Messages, user_message
 from flexrel_jax.llm.replies import without_preamble
+from flexrel_jax.pretrained.owl.detector import Found
 
 ONE_WORD = "Answer in one word."
 ONE_WORD_OR_UNANSWERABLE = "Answer in one word. If the description is not enough, answer: unanswerable"
@@ -46,15 +47,44 @@ def _centre_and_size(box: Sequence[float]) -> list[int]:
 
 def describe_image(model: Model, image: Image.Image, **options: Any) -> str:
     """Writes what the language model is told of an image. `options` go to `Model.describe`."""
+    by_box = _by_box(model.describe(image, **options))
+    return _image_text(model, image, [_object_line(texts, box) for box, texts in by_box.items()])
+
+
+def describe_detections(
+    model: Model, image: Image.Image, found: Found, attributes: Sequence[str], with_scores: bool
+) -> str:
+    """Like `describe_image`, by FlexCap's protocol: every box is captioned, at several lengths and with prefixes.
+
+    Args:
+        model: Writes the captions.
+        image: The upright image.
+        found: A detector's boxes, in pixels.
+        attributes: The names of the prefixes.
+        with_scores: Whether to give each box's detection score, as the paper does for VizWiz.
+    """
+    captions = model.caption(image, found.boxes, length=DESCRIBE_LENGTHS)
+    if attributes:
+        captions += model.caption(image, found.boxes, attribute=attributes)
+    lines = []
+    for (box, texts), score in zip(_by_box(captions).items(), found.scores, strict=True):
+        line = _object_line(list(dict.fromkeys(texts)), box)
+        lines.append(f"{line} detection score {score:.2f}" if with_scores else line)
+    return _image_text(model, image, lines)
+
+
+def _object_line(texts: Sequence[str], box: Sequence[float]) -> str:
+    return f"{'; '.join(texts)} {_centre_and_size(box)}"
+
+
+def _image_text(model: Model, image: Image.Image, object_lines: Sequence[str]) -> str:
     lines = [
         _IMAGE_PREAMBLE,
         f"The image has height {image.height} and width {image.width}.",
         f"Whole image: {'; '.join(_whole_image_captions(model, image))}",
         "Objects:",
     ]
-    for box, texts in _by_box(model.describe(image, **options)).items():
-        lines.append(f"{'; '.join(texts)} {_centre_and_size(box)}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *object_lines])
 
 
 def _describe_video(model: Model, path: str, **options: Any) -> str:

@@ -17,7 +17,7 @@ from flexrel_jax.input_pipeline.records import Record, Style, clean_record
 from flexrel_jax.input_pipeline.sources.base import InMemorySource, Source, SourceConfig
 from flexrel_jax.input_pipeline.support.buckets import KnownFiles
 from flexrel_jax.input_pipeline.support.errors import InputError
-from flexrel_jax.input_pipeline.support.files import as_path, existing_folder, read_json_as
+from flexrel_jax.input_pipeline.support.files import as_path, existing_folder, first_existing, read_json_as
 from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 GROUP_CAPTION_FILE = "caption.txt"
@@ -44,9 +44,16 @@ def without_quotes(caption: str) -> str:
 def read_relsim(config: SourceConfig, skips: SkipReport) -> Source:
     """Reads `seed_group.json`, `anonymous_captions_*.jsonl`, or the list of distractors, which has no captions."""
     path = as_path(config.path)
-    folder = existing_folder(config.images or path.parent, "image folder")
+    folder = _image_folder(path, existing_folder(config.images or path.parent, "image folder"))
     entries = _seed_entries(path, folder) if path.suffix == ".json" else _table_entries(path, folder, skips)
     return _as_source(str(path), entries, config, skips)
+
+
+def _image_folder(path: epath.Path, given: epath.Path) -> epath.Path:
+    """relsim's download script gives each file a folder of its own. Without those, all images are in the given one."""
+    own_folder = "seed_groups_images" if path.suffix == ".json" else f"{path.stem}_images"
+    beside = [given.parent / own_folder] if given.name.startswith("anonymous_captions_") else []
+    return first_existing([given / own_folder, *beside]) or given
 
 
 def _seed_entries(path: epath.Path, folder: epath.Path) -> Iterator[_Entry]:
@@ -107,7 +114,10 @@ def _as_source(name: str, entries: Iterable[_Entry], config: SourceConfig, skips
     records = list(itertools.islice(_records(entries, skips), config.max_images or None))
     missing = skips.as_dict().get(_NO_FILE)
     if missing and not records:
-        raise InputError(f"{name}: none of its images is there, such as {missing['examples'][0]}.")
+        raise InputError(
+            f"{name}: none of its images is there, such as {missing['examples'][0]}. "
+            "relsim's are fetched by data/download_data.sh, in https://github.com/thaoshibe/relsim"
+        )
     return InMemorySource(name, records)
 
 

@@ -6,6 +6,7 @@ import pytest
 from flexrel_jax.config.loading import ConfigFile
 from flexrel_jax.config.validation import as_stored
 from flexrel_jax.storage.workdir import Workdir
+from flexrel_jax.training.program import row_layout
 from flexrel_jax.training.start import config_for
 
 pytestmark = pytest.mark.quick
@@ -36,12 +37,20 @@ def test_a_run_of_the_first_release_keeps_its_defaults_and_a_new_one_does_not(tm
     assert (resumed.data.shuffle_block, resumed.data.lanes) == (256, 0)
 
 
-@pytest.mark.parametrize(
-    "name", ["flexrel_so400m:localized=x", "flexcap_pretrain", "flexcap_vg", "flexcap_qa", "relsim"]
-)
+@pytest.mark.parametrize("name", ["flexrel_so400m:localized=x", "flexcap_pretrain", "flexcap_vg", "flexcap_qa"])
 def test_the_papers_configs_are_the_same_in_both_recipes(name):
     file = ConfigFile(name)
     assert dataclasses.replace(file.load({}), recipe=1) == file.load({"recipe": 1})
+
+
+def test_relsim_has_a_caption_loss_only_if_asked_or_if_the_run_began_with_one():
+    assert not any(dataclasses.astuple(ConfigFile("relsim").load({}).data.style_weights))
+    with_captions = ConfigFile("relsim:captions").load({})
+    assert dataclasses.replace(with_captions, recipe=1) == ConfigFile("relsim").load({"recipe": 1})
+
+
+def test_flexcap_computes_one_sequence_for_each_region_and_no_more():
+    assert row_layout(ConfigFile("flexcap_pretrain").load({})).token_shape == (8, 32)
 
 
 @pytest.mark.parametrize(

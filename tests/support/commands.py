@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -22,6 +24,16 @@ TINY = [
     "--config.eval.images_per_device=2",
 ]
 NO_EVAL = "--config.eval.tasks=()"
+
+
+def code_blocks(markdown, language):
+    return re.findall(rf"```{language}\n(.*?)```", markdown, re.DOTALL)
+
+
+def commands_in(markdown):
+    """Gives the words of each shell command on a page."""
+    lines = "".join(code_blocks(markdown, "sh")).replace("\\\n", " ").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
 def unavailable(reason):

@@ -12,7 +12,7 @@ from flexrel_jax.evaluation.metrics.bootstrap import Estimates
 from flexrel_jax.evaluation.metrics.captions import caption_metrics
 from flexrel_jax.evaluation.metrics.meteor import sentence_meteor
 from flexrel_jax.evaluation.scoring import box_frames, prediction_files, preference_study
-from flexrel_jax.evaluation.scoring.answer_scores import mean_by_image, question_scores
+from flexrel_jax.evaluation.scoring.answer_scores import mean_by_image, question_scores, too_long
 from flexrel_jax.evaluation.scoring.box_frames import Placed, Size
 from flexrel_jax.evaluation.scoring.prediction_files import NOTHING, require_known
 from flexrel_jax.input_pipeline import boxes as box_ops
@@ -153,6 +153,7 @@ def score_answers(truth_path: epath.Path, path: epath.Path, stem: bool) -> dict[
     kinds = np.array([question.kind for question in questions])
     by_kind = {kind: scores[kinds == kind].mean() for kind in np.unique(kinds).tolist() if kind}
     estimates = mean_by_image(questions, {"accuracy": scores})
+    too_long(questions, answers)  # for its warning
     return as_json(estimates, questions=len(questions), unanswered=unanswered, by_answer_type=by_kind)
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 
 from flexrel_jax.evaluation.metrics.vqa import stem
-from flexrel_jax.evaluation.scoring.answer_scores import mean_by_image, question_scores
+from flexrel_jax.evaluation.scoring.answer_scores import mean_by_image, question_scores, too_long
 from flexrel_jax.evaluation.subject import Subject
 from flexrel_jax.evaluation.tasks.base import (
     EvaluationTask,
@@ -13,7 +13,10 @@ from flexrel_jax.evaluation.tasks.base import (
     Prediction,
     Scores,
 )
-from flexrel_jax.input_pipeline.formats.images import UnreadableImage
+from flexrel_jax.inference.prompts import caption_prompts
+from flexrel_jax.inference.proposals import Proposals
+from flexrel_jax.input_pipeline.formats.images import UnreadableImage, read_upright
+from flexrel_jax.input_pipeline.formats.videos import VIDEO_SUFFIXES
 from flexrel_jax.input_pipeline.ids import json_id
 from flexrel_jax.input_pipeline.records import Record
 from flexrel_jax.input_pipeline.sources.questions import BENCHMARKS, Question, QuestionSource
@@ -40,30 +43,41 @@ class QuestionAnswering(EvaluationTask):
         self._questions_by_image = self.source.questions
         self._llm = LanguageModel(self.config.eval.llm)
         kind = self.config.data.eval.kind
-        self._request = prompts.ONE_WORD_OR_UNANSWERABLE if kind == "vizwiz" else prompts.ONE_WORD
+        caption_prompts([None], [], self.config.eval.question_attributes)  # refuses an unknown name
+        self._proposals = Proposals()
+        self._is_vizwiz = kind == "vizwiz"
+        self._request = prompts.ONE_WORD_OR_UNANSWERABLE if self._is_vizwiz else prompts.ONE_WORD
         self.published = {"accuracy": f"FlexCap, {self._benchmark.title}, with a large language model: {_PAPER[kind]}"}
         self.protocol = (
             f"{self._benchmark.title} by {'exact match' if self._benchmark.exact_match else 'VQA accuracy'}. "
             f"{self.config.eval.llm.model} answers from captions of up to {self.config.eval.question_boxes} boxes, "
-            "made without the question. A question that gets no answer counts as wrong."
+            "made without the question. A question that gets no answer counts as wrong. too_long is the share "
+            "of answers with more words than any true one, which cannot match it."
         )
 
     def fetch_models(self) -> None:
         Detector(self.config.eval.detector)
 
     def settings(self) -> object:
-        return self.config.eval.question_boxes, self.config.eval.detector
+        options = self.config.eval
+        return options.question_boxes, options.question_attributes, options.detector, self._is_vizwiz
 
     def predict(self, subject: Subject, scene: Scene, records: Sequence[Record]) -> list[Prediction]:
         return [self._describe(subject, record) for record in records]
 
     def _describe(self, subject: Subject, record: Record) -> Prediction:
-        options = self.config.eval
         try:
-            text = prompts.describe_file(subject.model, str(record.image), options.question_boxes, options.detector)
+            return {"description": self._description(subject, str(record.image))}
         except UnreadableImage as error:
             return {"unreadable": str(error)}
-        return {"description": text}
+
+    def _description(self, subject: Subject, path: str) -> str:
+        options = self.config.eval
+        if path.lower().endswith(VIDEO_SUFFIXES):
+            return prompts.describe_file(subject.model, path, options.question_boxes, options.detector)
+        image = read_upright(path)
+        found = self._proposals.top(options.detector, image, options.question_boxes)
+        return prompts.describe_detections(subject.model, image, found, options.question_attributes, self._is_vizwiz)
 
     def score(self, subject: Subject, predictions: Sequence[Prediction]) -> Scores:
         answers = self._answer(self._descriptions(predictions), "from captions")
@@ -82,6 +96,7 @@ class QuestionAnswering(EvaluationTask):
         scores = {
             "accuracy": question_scores(with_truth, answers, exact_match, always_stem),
             "accuracy_question_only": question_scores(with_truth, blind_answers, exact_match, always_stem),
+            "too_long": too_long(with_truth, answers),
         }
         examples = _examples(predictions, with_truth, answers, scores["accuracy"].tolist())
         return Scores(mean_by_image(with_truth, scores), examples, files=files)

@@ -37,9 +37,11 @@ from flexrel_jax.pretrained.text_models import load_text_embedder
 _METRICS = ("caption_similarity", "recall_at_1", "map", "judge")
 _JUDGE_PROMPT = (
     "How far do these two images share the same underlying logic, such as the same relation, arrangement or change? "
-    "Disregard what the things are and how they look. Reply with one number from 0 (not at all) to 10 (fully)."
+    "Disregard what the things are and how they look: two images that only look alike, or only show the same kind "
+    "of thing, must score very low. Reply with one number from 0 (not at all) to 10 (fully)."
 )
 _JUDGE_TOKENS = 16
+_JUDGED_SIDE = 2048  # pixels. relsim's judge sees images at full size, and its server shrinks any larger than this
 _MENTION_OF_THE_SCALE = re.compile(r"(/|out of)\s*10\b|\b0\s*(to|-)\s*10\b")  # "/10", "out of 10", "0 to 10"
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _SCORE_ALONE = re.compile(rf"^[*# ]*(?:score|rating)?[*: ]*({_NUMBER.pattern})[*. ]*$", re.IGNORECASE | re.MULTILINE)
@@ -67,7 +69,7 @@ class RelationalRetrieval(EvaluationTask):
     An "item" is an image's place among the predictions, and a "position" is its place in the source.
     """
 
-    published = {"judge": "relsim, on its own test set: 6.77; tuned CLIP 6.02; CLIP 5.91; DINO 5.14"}
+    published = {"judge": "relsim, on its own test set, by GPT-4o: 6.77; tuned CLIP 6.02; CLIP 5.91; DINO 5.14"}
 
     def set_up(self) -> None:
         self.require(Style.ANONYMOUS, "anonymous captions")
@@ -153,7 +155,8 @@ class RelationalRetrieval(EvaluationTask):
             return {}
 
         def messages(pair: tuple[int, int]) -> Messages:
-            return [user_message(_JUDGE_PROMPT, [open_image(self.source[position]) for position in pair])]
+            images = [open_image(self.source[position]) for position in pair]
+            return [user_message(_JUDGE_PROMPT, images, _JUDGED_SIDE)]
 
         requests = ((f"judging images {pair}", functools.partial(messages, pair)) for pair in pairs)
         replies = self._judge.ask_all(requests, parse_judgement, _JUDGE_TOKENS, self.skips)

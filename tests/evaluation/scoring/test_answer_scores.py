@@ -7,6 +7,7 @@ from etils import epath
 from flexrel_jax.evaluation.metrics.vqa import vqa_accuracy
 from flexrel_jax.evaluation.scoring.answer_scores import question_scores
 from flexrel_jax.input_pipeline.sources.questions import Question, read_answers
+from tests.support.datasets import write_json
 
 
 @pytest.mark.parametrize("name", ["vqa", "vqa/odd_counts"])
@@ -33,3 +34,12 @@ def test_predictions_are_stemmed_when_the_answers_are(stemmed, answer, score):
 @pytest.mark.quick
 def test_numbers_are_normalised_before_they_are_stemmed():
     assert vqa_accuracy("one", ["1"] * 9 + ["2"], by_stems=True) == 1
+
+
+def test_a_zero_that_comes_from_long_answers_says_so(flexrel, tmp_path):
+    truth = write_json(tmp_path / "a.json", {"annotations": [{"question_id": 5, "answers": [{"answer": "dog"}] * 10}]})
+    for answer, warns in (("it is a small dog", True), ("a cat", False)):
+        mine = write_json(tmp_path / "mine.json", [{"question_id": 5, "answer": answer}])
+        printed = flexrel("score", "vqa", "--ground-truth", truth, "--predictions", mine)
+        assert json.loads(printed.out)["accuracy"] == 0
+        assert ("too long" in printed.err) == warns

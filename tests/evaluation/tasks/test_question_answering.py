@@ -61,11 +61,17 @@ def test_each_benchmark_from_its_official_files(flexrel, trained_run, tiny_owl, 
     with chat_server(lambda request: "Dog." if text_of(request).startswith("You answer") else "cat") as server:
         config = f"qa:benchmark={benchmark},questions={questions},endpoint={server.url},llm=mock"
         settings = [f"--config.eval.detector={tiny_owl}", "--config.eval.question_boxes=2", "--output", tmp_path]
+        settings.append("--config.eval.question_attributes=colour")
         flexrel("eval", "--config", config, *settings, "--model", trained_run)
     assert json.loads((tmp_path / "results.json").read_text())["question_answering"] == {
         "accuracy": 1,
         "accuracy_question_only": 0,
+        "too_long": 0,
     }
+    if name.endswith("jpg"):
+        objects = text_of(server.requests[0]).partition("Objects:\n")[2].partition("\n\n")[0].splitlines()
+        assert [line.count("the color is") for line in objects] == [1, 1]
+        assert ("detection score" in objects[0]) == (benchmark == "vizwiz")
     (entry,) = json.loads((tmp_path / "submission.json").read_text())
     assert entry == SUBMITTED.get(benchmark, {"id": 5}) | {"prediction" if benchmark == "gqa" else "answer": "dog"}
     files = [

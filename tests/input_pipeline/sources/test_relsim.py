@@ -41,3 +41,17 @@ def test_a_folder_of_groups(tmp_path):
     source = open_source(SourceConfig("groups", str(tmp_path)), skips)
     assert [record.texts for record in source] == [("{X} melts",)] * 2
     assert skips.counts.total() == 1
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("images", ["", ".", "anonymous_captions_train_images"])
+def test_the_folders_of_relsims_own_download(tmp_path, images):
+    for split in ("train", "test"):
+        (tmp_path / f"anonymous_captions_{split}.jsonl").write_text(json.dumps({"image_hash": split, "caption": "{X}"}))
+        noise_image(tmp_path / f"anonymous_captions_{split}_images/{split}.png")
+    for split in ("train", "test"):
+        path = tmp_path / f"anonymous_captions_{split}.jsonl"
+        (record,) = open_source(
+            SourceConfig("relsim", str(path), images=images and str(tmp_path / images)), SkipReport()
+        )
+        assert record.image.endswith(f"_{split}_images/{split}.png")
