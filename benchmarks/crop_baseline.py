@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
 from jaxtyping import Float
 from PIL import Image
 
+from benchmarks import crop_and_caption
+from benchmarks.crop_and_caption import CropCaptioner
 from flexrel_jax.cli import config_flags
 from flexrel_jax.config.loading import ConfigFile
 from flexrel_jax.evaluation.tasks.catalogue import set_up_tasks
@@ -29,7 +30,6 @@ from flexrel_jax.input_pipeline.support.skips import SkipReport
 
 TASKS = ("region_classification", "region_captioning")
 NAME_REQUEST = "What is this? Answer with its name only."
-CAPTION_REQUEST = "Describe this in one short phrase."
 _CAPTION_TOKENS = 20
 
 Boxes = Float[np.ndarray, "boxes 4"]
@@ -39,8 +39,8 @@ class CropPredictor:
     """Answers the tasks as `Predictor` does. Its scene is a list of images."""
 
     def __init__(self, name: str) -> None:
-        self._processor = transformers.AutoProcessor.from_pretrained(name, do_image_splitting=False)
-        self._model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32).eval()
+        self._captioner = CropCaptioner(name)
+        self._model = self._captioner.model
 
     def generate(
         self, images: Sequence[Image.Image], boxes: Sequence[Boxes], prompts: Sequence[Prompt]
@@ -56,40 +56,32 @@ class CropPredictor:
         ]
 
     def _caption(self, crop: Image.Image) -> Generation:
-        inputs = self._inputs(crop, CAPTION_REQUEST)
-        tokens = self._model.generate(**inputs, max_new_tokens=_CAPTION_TOKENS, do_sample=False)
-        answer = self._processor.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+        (answer,) = self._captioner.caption([crop], _CAPTION_TOKENS)
         sentence = answer.partition(".")[0].strip()
         return Generation(sentence, len(sentence.split()), log_prob=0, length_log_prob=0, tokens=0)
 
     def _rank(self, crop: Image.Image, names: Sequence[str]) -> Float[np.ndarray, " names"]:
         """The log-likelihood of each name as the answer, written as the model writes one: " Traffic light."."""
-        question = self._model(**self._inputs(crop, NAME_REQUEST), use_cache=True, logits_to_keep=1)
+        question = self._model(**self._captioner.inputs([crop], NAME_REQUEST), use_cache=True, logits_to_keep=1)
         first_token = question.logits[0, -1].log_softmax(-1)
         answers = [
-            self._processor.tokenizer.encode(f" {name.capitalize()}.", add_special_tokens=False) for name in names
+            self._captioner.processor.tokenizer.encode(f" {name.capitalize()}.", add_special_tokens=False) for name in names
         ]
         scores = np.zeros(len(names))
         for size in set(map(len, answers)):
             chosen = [number for number, answer in enumerate(answers) if len(answer) == size]
-            tokens = torch.tensor([answers[number] for number in chosen])
+            tokens = torch.tensor([answers[number] for number in chosen], device=first_token.device)
             cache = copy.deepcopy(question.past_key_values)
             cache.batch_repeat_interleave(len(chosen))
             log_probs = self._model(input_ids=tokens[:, :-1], past_key_values=cache).logits.log_softmax(-1)
             later_tokens = log_probs.gather(-1, tokens[:, 1:, None]).sum((1, 2))
-            scores[chosen] = (first_token[tokens[:, 0]] + later_tokens).numpy()
+            scores[chosen] = (first_token[tokens[:, 0]] + later_tokens).float().cpu().numpy()
         return scores
-
-    def _inputs(self, crop: Image.Image, request: str) -> Any:
-        turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": request}]}
-        text = self._processor.apply_chat_template([turn], add_generation_prompt=True)
-        return self._processor(text=text, images=[crop], return_tensors="pt")
 
 
 def _crops(image: Image.Image, boxes: Boxes) -> Iterator[Image.Image]:
-    """Cuts out each box, stretched to a square as FlexRel's images are."""
     for box in box_ops.to_pixels(boxes, *image.size).tolist():
-        yield image.resize((512, 512), Image.Resampling.BICUBIC, box=tuple(box))
+        yield crop_and_caption.crop(image, box)
 
 
 def main() -> None:

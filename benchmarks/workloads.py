@@ -1,6 +1,8 @@
 """What every side of the benchmark is asked to do, and how it is timed."""
 
 import dataclasses
+import pathlib
+import platform
 import statistics
 import time
 from collections.abc import Callable
@@ -63,6 +65,16 @@ def batch_sizes(side: str, case_name: str, on_gpu: bool) -> tuple[int, ...]:
         return (32, 64, 128)
     # The other sides decode one sequence per region, so their memory goes by the number of regions.
     return tuple(sequences // case.regions for sequences in (192, 384, 768))
+
+
+def processor_name() -> str:
+    """Names this machine's CPU, with the family and model that tell a virtual machine's generation."""
+    listing = pathlib.Path("/proc/cpuinfo")
+    lines = listing.read_text().splitlines() if listing.exists() else []
+    facts = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    if "cpu family" not in facts:
+        return platform.processor() or platform.machine()
+    return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
 
 
 def measure(run: Callable[[], object], items: float, quick: bool = False) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from flexrel_jax.input_pipeline.vocabulary import MAX_WORDS, SPECIAL_TOKEN_COUNT
 from flexrel_jax.models.attention import NO_MEMORY, KeyValues, Mask, Memory
 from flexrel_jax.models.axes import constrain
 from flexrel_jax.models.box_token import BoxToken
-from flexrel_jax.models.config import ComputeConfig, ModelConfig
+from flexrel_jax.models.config import FLOAT32, ComputeConfig, ModelConfig
 from flexrel_jax.models.flexrel import FlexRel
 from flexrel_jax.models.layers import dense, embedding, rms_norm
 from flexrel_jax.models.pooling import cell_weights
@@ -26,6 +26,7 @@ from flexrel_jax.models.products import product
 from flexrel_jax.models.rotary import Rotation
 from flexrel_jax.models.transformer import BlockStyle, Tokens, Transformer
 from flexrel_jax.models.vit import cut_patches
+from flexrel_jax.models.weights import Weights, describe_weights
 
 _NEW_WEIGHT_SCALE = 0.02  # well below the pretrained embeddings, so that training starts from the backbone's behaviour
 
@@ -33,6 +34,11 @@ _NEW_WEIGHT_SCALE = 0.02  # well below the pretrained embeddings, so that traini
 def build_model(config: ModelConfig, compute: ComputeConfig) -> FlexRel:
     """The module that a config describes."""
     return BackboneFlexRel(config, compute) if config.backbone.name else FlexRel(config, compute)
+
+
+def shapes_of(config: ModelConfig) -> Weights:
+    """The shape of each weight of the model that a config describes."""
+    return {name: weight.value for name, weight in describe_weights(build_model(config, FLOAT32)).items()}
 
 
 class BackboneFlexRel(FlexRel):

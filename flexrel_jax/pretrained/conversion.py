@@ -7,11 +7,13 @@ from it, so errors use the names that are in the user's file.
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 
 from flexrel_jax.models.weights import Weights, check_weights
+from flexrel_jax.pretrained.arrays import stack_float32
 
 Shape = tuple[int, ...]
 
@@ -62,12 +64,14 @@ def convert(published: Mapping[str, np.ndarray], recipe: Recipe, shapes: Weights
             expected[name] = jax.ShapeDtypeStruct(shape, np.float32)
     check_weights(dict(published), expected, file)
 
-    weights: Weights = {}
-    for ours, wanted in shapes.items():
+    def make(ours: str) -> np.ndarray:
         origin = recipe[ours]
-        layers = [origin.convert(published[name]) for name in origin.published_shapes(wanted.shape)]
-        weights[ours] = np.stack(layers, dtype=np.float32).reshape(wanted.shape)
-    return weights
+        shape = shapes[ours].shape
+        layers = [origin.convert(published[name]) for name in origin.published_shapes(shape)]
+        return stack_float32(layers).reshape(shape)
+
+    with ThreadPoolExecutor() as threads:  # transposing is most of the time that a model takes to load
+        return dict(zip(shapes, threads.map(make, shapes), strict=True))
 
 
 def flax_layer(ours: str, theirs: str, weight: str = "kernel") -> Recipe:

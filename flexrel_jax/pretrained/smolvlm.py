@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from etils import epath
 
@@ -13,14 +14,14 @@ from flexrel_jax.input_pipeline.byte_pair_tokenizer import BytePairTokenizer
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import as_path, read_json_as
 from flexrel_jax.input_pipeline.vocabulary import MAX_WORDS, SPECIAL_TOKEN_COUNT, SpecialTokens
-from flexrel_jax.models.backbone import build_model
-from flexrel_jax.models.config import FLOAT32, BackboneConfig, EncoderConfig, ModelConfig, TowerSize
-from flexrel_jax.models.weights import Weights, describe_weights
+from flexrel_jax.models.backbone import shapes_of
+from flexrel_jax.models.config import BackboneConfig, EncoderConfig, ModelConfig, TowerSize
+from flexrel_jax.models.weights import Weights
 from flexrel_jax.pretrained import conversion
-from flexrel_jax.pretrained.arrays import read_safetensors
+from flexrel_jax.pretrained.arrays import read_stored_tensors
 from flexrel_jax.pretrained.conversion import Origin, Recipe
 from flexrel_jax.pretrained.hub import MissingModelFile, model_config, model_file, tower_size
-from flexrel_jax.pretrained.siglip.conversion import hugging_face_recipe
+from flexrel_jax.pretrained.siglip.conversion import POSITIONS, hugging_face_recipe
 
 MODEL_TYPES = ("idefics3", "smolvlm")  # as `config.json` gives them
 TOKENIZER_FILE = "tokenizer.json"
@@ -89,16 +90,19 @@ class SmolVLM:
             after_image=(marker(_AROUND_IMAGE),),
         )
 
-    def read_weights(self) -> Weights:
-        """The published weights under our names, with first values for the special tokens made from them."""
+    def read_weights(self, shapes: Weights | None = None) -> Weights:
+        """The published weights under our names, with first values for the special tokens made from them.
+
+        `shapes` are those of any model on this backbone. A caller that has them saves the time to find them.
+        """
         published: Weights = {}
         for path in self._weight_files:
-            published |= {name.removeprefix("model."): array for name, array in read_safetensors(path).items()}
+            published |= {name.removeprefix("model."): array for name, array in read_stored_tensors(path).items()}
         if "text_model.embed_tokens.weight" in published:  # a tied head is not stored
             published.setdefault("lm_head.weight", published["text_model.embed_tokens.weight"])
         recipe = _recipe(self.config.encoder.patch)
-        described = describe_weights(build_model(self.config, FLOAT32))
-        shapes = {name: weight.value for name, weight in described.items() if name in recipe}
+        shapes = {name: shape for name, shape in (shapes or shapes_of(self.config)).items() if name in recipe}
+        shapes[POSITIONS] = jax.ShapeDtypeStruct((self.config.grid**2, self.config.encoder.size.width), np.float32)
         weights = conversion.convert(published, recipe, shapes, self.name)
         weights["head_countdown/embedding"] = np.zeros((MAX_WORDS + 1, self.config.decoder.width), np.float32)
         return weights | self._special_token_weights(weights)

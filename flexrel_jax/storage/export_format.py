@@ -11,9 +11,8 @@ from etils import epath
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.input_pipeline.support.files import read_json_as, read_versioned_json, write_atomically, write_json
 from flexrel_jax.input_pipeline.tokenizer import Tokenizer
-from flexrel_jax.models.backbone import build_model
-from flexrel_jax.models.config import FLOAT32
-from flexrel_jax.models.weights import Weights, check_weights, describe_weights
+from flexrel_jax.models.backbone import shapes_of
+from flexrel_jax.models.weights import Weights, check_weights
 from flexrel_jax.pretrained.arrays import read_safetensors
 from flexrel_jax.pretrained.hub import model_file
 from flexrel_jax.pretrained.smolvlm import SmolVLM
@@ -74,10 +73,9 @@ class Export:
 
         path = model_file(self._name, WEIGHTS_FILE)
         weights = read_safetensors(path)
+        shapes = shapes_of(facts.config)
         if self._description.backbone_files:
-            weights = self._backbone.read_weights() | weights
-        described = describe_weights(build_model(facts.config, FLOAT32))
-        shapes = {name: weight.value for name, weight in described.items()}
+            weights = self._backbone.read_weights(shapes) | weights
         check_weights(weights, shapes, str(path))
         return SavedModel(facts, weights, self.read_tokenizer(), self._description.step)
 
