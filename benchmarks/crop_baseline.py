@@ -65,7 +65,8 @@ class CropPredictor:
         question = self._model(**self._captioner.inputs([crop], NAME_REQUEST), use_cache=True, logits_to_keep=1)
         first_token = question.logits[0, -1].log_softmax(-1)
         answers = [
-            self._captioner.processor.tokenizer.encode(f" {name.capitalize()}.", add_special_tokens=False) for name in names
+            self._captioner.processor.tokenizer.encode(f" {name.capitalize()}.", add_special_tokens=False)
+            for name in names
         ]
         scores = np.zeros(len(names))
         for size in set(map(len, answers)):

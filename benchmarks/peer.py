@@ -16,11 +16,11 @@ from flexrel_jax.models.config import ModelConfig
 
 OutOfMemory = torch.OutOfMemoryError
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-_DTYPE = torch.bfloat16 if DEVICE == "cuda" else torch.float32
+DTYPE = torch.bfloat16 if DEVICE == "cuda" else torch.float32
 
 
-class Peer(nn.Module):
-    """Joins a stock SigLIP encoder to a stock GPT-2 decoder of FlexRel's sizes."""
+class Shell(nn.Module):
+    """What both peers have around their decoders: a stock SigLIP encoder, the box token and the head."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -38,6 +38,26 @@ class Peer(nn.Module):
                 attn_implementation="sdpa",
             )
         )
+        self.projection = nn.Linear(vision.width, text.width)
+        self.box = nn.Linear(4, text.width)
+        self.head = nn.Linear(text.width, config.vocab_size)
+
+    def compile_parts(self, *kinds: str) -> None:
+        """Compiles the modules of these classes. That, and not the whole stack, is PyTorch's advice for deep models."""
+        for module in self.modules():
+            if type(module).__name__ in kinds:
+                module.compile()
+
+    def patches(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.projection(self.encoder(pixels / 127.5 - 1).last_hidden_state)
+
+
+class Peer(Shell):
+    """Has a stock GPT-2 decoder of FlexRel's size."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        text = config.decoder
         self.decoder = transformers.GPT2Model(
             transformers.GPT2Config(
                 vocab_size=config.vocab_size,
@@ -54,42 +74,41 @@ class Peer(nn.Module):
                 attn_implementation="sdpa",
             )
         )
-        self.projection = nn.Linear(vision.width, text.width)
-        self.box = nn.Linear(4, text.width)
-        self.head = nn.Linear(text.width, config.vocab_size)
-
-    def compile_parts(self, *kinds: str) -> None:
-        """Compiles the modules of these classes. That, and not the whole stack, is PyTorch's advice for deep models."""
-        for module in self.modules():
-            if type(module).__name__ in kinds:
-                module.compile()
 
     def sequences(self, pixels: torch.Tensor, boxes: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
         """Embeds one decoder sequence for each box: a copy of its image's patches, the box, and its tokens."""
-        patches = self.projection(self.encoder(pixels / 127.5 - 1).last_hidden_state)
-        patches_by_box = patches.repeat_interleave(len(boxes) // len(pixels), 0)
+        patches_by_box = self.patches(pixels).repeat_interleave(len(boxes) // len(pixels), 0)
         return torch.cat([patches_by_box, self.box(boxes)[:, None], self.decoder.wte(tokens)], dim=1)
 
+    def text_states(self, pixels: torch.Tensor, boxes: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+        states = self.decoder(inputs_embeds=self.sequences(pixels, boxes, tokens), use_cache=False)
+        return states.last_hidden_state[:, -REGION_TOKENS:]
 
-def build(config: ModelConfig, case: Case, images: int, compiled: bool = True) -> Callable[[], object]:
-    """Builds the function to time: one train step or one decoding, on a random batch of `images`."""
+
+def random_batch(config: ModelConfig, case: Case, images: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Starts a timing afresh, and gives its pixels, and each region's box and tokens."""
     torch.manual_seed(0)
     torch.compiler.reset()
-    model = Peer(config).to(DEVICE)
     size = config.input_size
     regions = images * case.regions
     pixels = torch.randint(256, (images, 3, size, size), dtype=torch.uint8, device=DEVICE)
     boxes = torch.rand(regions, 4, device=DEVICE)
-    tokens = torch.randint(config.vocab_size, (regions, REGION_TOKENS), device=DEVICE)
+    return pixels, boxes, torch.randint(config.vocab_size, (regions, REGION_TOKENS), device=DEVICE)
+
+
+def build(config: ModelConfig, case: Case, images: int, compiled: bool = True) -> Callable[[], object]:
+    """Builds the function to time: one train step or one decoding, on a random batch of `images`."""
+    pixels, boxes, tokens = random_batch(config, case, images)
+    model = Peer(config).to(DEVICE)
     if compiled:  # a block that writes to the cache would compile once a layer and step
         model.compile_parts("SiglipEncoderLayer", "GPT2Block" if case.trains else "GPT2MLP")
     if case.trains:
-        return _train_step(model, pixels, boxes, tokens, compiled)
+        return train_step(model, pixels, boxes, tokens, compiled)
     return _greedy_decoding(model, pixels, boxes, tokens[:, :1])
 
 
-def _train_step(
-    model: Peer, pixels: torch.Tensor, boxes: torch.Tensor, targets: torch.Tensor, compiled: bool
+def train_step(
+    model: Shell, pixels: torch.Tensor, boxes: torch.Tensor, targets: torch.Tensor, compiled: bool
 ) -> Callable[[], float]:
     def text_loss(states: torch.Tensor) -> torch.Tensor:
         return nn.functional.cross_entropy(model.head(states).flatten(0, 1).float(), targets.flatten())
@@ -99,8 +118,7 @@ def _train_step(
 
     def train() -> float:
         with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
-            states = model.decoder(inputs_embeds=model.sequences(pixels, boxes, targets[:, :-1]), use_cache=False)
-            loss = loss_of(states.last_hidden_state[:, -REGION_TOKENS:])
+            loss = loss_of(model.text_states(pixels, boxes, targets[:, :-1]))
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -113,11 +131,11 @@ def _train_step(
 def _greedy_decoding(
     model: Peer, pixels: torch.Tensor, boxes: torch.Tensor, prompts: torch.Tensor
 ) -> Callable[[], object]:
-    model.eval().to(_DTYPE)
+    model.eval().to(DTYPE)
 
     @torch.no_grad()
     def decode() -> object:
-        output = model.decoder(inputs_embeds=model.sequences(pixels, boxes.to(_DTYPE), prompts), use_cache=True)
+        output = model.decoder(inputs_embeds=model.sequences(pixels, boxes.to(DTYPE), prompts), use_cache=True)
         written = [model.head(output.last_hidden_state[:, -1:]).argmax(-1)]
         while len(written) < DECODED_TOKENS:
             output = model.decoder(written[-1], past_key_values=output.past_key_values, use_cache=True)
@@ -128,7 +146,7 @@ def _greedy_decoding(
 
 
 def matrix_product(size: int) -> Callable[[], object]:
-    matrix = torch.randn(size, size, device=DEVICE, dtype=_DTYPE)
+    matrix = torch.randn(size, size, device=DEVICE, dtype=DTYPE)
     return lambda: (matrix @ matrix)[0, 0].item()
 
 

@@ -79,7 +79,7 @@ def _cold_starts(tokens: int) -> dict[str, list[Finished]]:
 def run() -> dict[str, Any]:
     print("Timing FlexRel", file=sys.stderr)
     warm = {"flexrel": run_module(__spec__.name, "--side=flexrel")}
-    tokens = [timing["tokens"] for timing in json.loads(warm["flexrel"].last_line).values()]
+    tokens = [timing["tokens"] for timing in warm["flexrel"].result.values()]
     print("Timing the peer", file=sys.stderr)
     warm["peer"] = run_module(__spec__.name, "--side=peer", "--tokens", *tokens)
     print("Timing whole processes", file=sys.stderr)
@@ -88,7 +88,7 @@ def run() -> dict[str, Any]:
     seconds = {}
     peak_bytes = {}
     for side, finished in warm.items():
-        seconds[side] = {case: 1 / timing["median"] for case, timing in json.loads(finished.last_line).items()}
+        seconds[side] = {case: 1 / timing["median"] for case, timing in finished.result.items()}
         seconds[side]["cold_start"] = statistics.median(process.seconds for process in cold[side])
         cold_peak = max(process.peak_bytes for process in cold[side])
         peak_bytes[side] = {"cold_start": cold_peak, "sixteen_boxes": finished.peak_bytes}

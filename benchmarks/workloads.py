@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from flexrel_jax.models.config import EncoderConfig, ModelConfig, TowerSize
 
-SIDES = ("flexrel", "peer", "literal")
+SIDES = ("flexrel", "peer", "packed_peer", "literal")
 REGION_TOKENS = 16
 DECODED_TOKENS = 12
 MATRIX_PRODUCT = "matrix_product"
@@ -29,9 +29,9 @@ class Case(NamedTuple):
 CASES = {"train_8": Case(8, True), "train_48": Case(48, True), "decode": Case(64, False)}
 # Every size compiles anew, which is slow on a CPU, so these were found once: docs/performance.md.
 _BEST_ON_A_CPU = {
-    "train_8": {"flexrel": 4, "peer": 16, "literal": 4},
-    "train_48": {"flexrel": 2, "peer": 4, "literal": 1},
-    "decode": {"flexrel": 2, "peer": 1, "literal": 1},
+    "train_8": {"flexrel": 4, "peer": 16, "packed_peer": 8, "literal": 4},
+    "train_48": {"flexrel": 2, "peer": 4, "packed_peer": 4, "literal": 1},
+    "decode": {"flexrel": 4, "peer": 1, "packed_peer": 4, "literal": 1},
 }
 
 
@@ -61,7 +61,7 @@ def batch_sizes(side: str, case_name: str, on_gpu: bool) -> tuple[int, ...]:
     case = CASES[case_name]
     if not case.trains:
         return (16,)
-    if side == "flexrel":
+    if side in ("flexrel", "packed_peer"):
         return (32, 64, 128)
     # The other sides decode one sequence per region, so their memory goes by the number of regions.
     return tuple(sequences // case.regions for sequences in (192, 384, 768))

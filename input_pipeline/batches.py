@@ -1,6 +1,7 @@
 """Builds batches in parallel and ahead of time, with tf.data."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -11,52 +12,61 @@ from flexrel_jax.input_pipeline.rows import Row
 
 _PREFETCHED_BATCHES = 2
 _ROWS_PER_CALL = 8  # a call from tf.data into Python costs a quarter as much as a row
+_CALLS_PER_WORKER = 3  # so that each has its next rows to build while its last are on their way
+
+
+class RowBuilder(Protocol):
+    def stacked(self, positions: Sequence[int]) -> Row[np.ndarray]:
+        """Builds the rows at some positions in the run. A position is `step * batch_size + row`."""
+        ...
 
 
 def training_batches(
-    row_at: Callable[[int], Row[np.ndarray]], steps: range, batch_size: int, rows: Sequence[int]
+    builder: RowBuilder, steps: range, batch_size: int, rows: Sequence[int], workers: int = 1
 ) -> Iterator[Row[np.ndarray]]:
     """Yields this host's part of each step's batch.
 
     Args:
-        row_at: Builds the row at a position in the run, which is `step * batch_size + row`.
+        builder: Is called from several threads at once.
         steps: The steps to make batches for.
         batch_size: The size of the global batch.
         rows: Which rows of the global batch are on this host's devices.
+        workers: How many processes the builder hands its work to, if it does.
     """
     tf.config.set_visible_devices([], "GPU")  # accelerators belong to JAX
-    example = row_at(steps.start * batch_size + rows[0])
-    example_arrays, structure = jax.tree.flatten(example)
+    example_arrays, structure = jax.tree.flatten(builder.stacked([steps.start * batch_size + rows[0]]))
     failures: list[Exception] = []
 
-    def build_row(position: np.int64) -> list[np.ndarray]:
+    def build_rows(positions: Int[np.ndarray, " rows"]) -> list[np.ndarray]:
         try:
-            return jax.tree.leaves(row_at(int(position)))
+            return jax.tree.leaves(builder.stacked(positions.tolist()))
         except Exception as error:  # tf.data would print it and raise another type, so it is handed over by the side
             failures.append(error)
-            return example_arrays
-
-    def build_rows(positions: Int[np.ndarray, " rows"]) -> list[np.ndarray]:
-        built = [build_row(position) for position in positions]
-        return [np.stack(arrays) for arrays in zip(*built, strict=True)]
+            return [array.repeat(len(positions), axis=0) for array in example_arrays]
 
     def build_tensors(positions: tf.Tensor) -> tuple[tf.Tensor, ...]:
         dtypes = [array.dtype for array in example_arrays]
         tensors = tf.numpy_function(build_rows, [positions], dtypes, stateful=False)
         for tensor, array in zip(tensors, example_arrays, strict=True):
-            tensor.set_shape((None, *array.shape))
+            tensor.set_shape((None, *array.shape[1:]))
         return tuple(tensors)
 
     def positions_of(step: tf.Tensor) -> tf.data.Dataset:
         positions = step * batch_size + tf.constant(rows, tf.int64)
         return tf.data.Dataset.from_tensor_slices(positions).batch(_ROWS_PER_CALL)
 
+    # A call that waits for a worker uses no core, so there may be more of them than tf.data would choose.
+    calls = _CALLS_PER_WORKER * workers if workers > 1 else tf.data.AUTOTUNE
+    options = tf.data.Options()
+    if workers > 1:
+        options.threading.private_threadpool_size = calls
     dataset = (
         tf.data.Dataset.range(steps.start, steps.stop)
         .flat_map(positions_of)
-        .map(build_tensors, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+        .map(build_tensors, num_parallel_calls=calls, deterministic=True)
         .rebatch(len(rows), drop_remainder=True)
         .prefetch(_PREFETCHED_BATCHES)
+        .with_options(options)
     )
     for arrays in dataset.as_numpy_iterator():
         if failures:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
+import jax
 import numpy as np
 
 from flexrel_jax.input_pipeline.cropping import random_crop
@@ -57,6 +58,10 @@ class TrainingRows:
         raise NothingToTrainOn(
             f"{source.name}: found nothing to train on in {_MAX_ATTEMPTS} tries. Last: {cause}, {item}."
         )
+
+    def stacked(self, positions: Sequence[int]) -> Row[np.ndarray]:
+        """The rows at some positions, with a leading axis of rows."""
+        return jax.tree.map(lambda *arrays: np.stack(arrays), *map(self, positions))
 
     def _pack(self, record: Record, rng: np.random.Generator) -> Row[np.ndarray] | None:
         if self.smallest_crop == 1:

@@ -39,6 +39,7 @@ class DataConfig:
     lanes: NonNegativeInt = 0
     smallest_crop: Annotated[float, Field(gt=0, le=1)] = 1.0
     mask_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    workers: NonNegativeInt = 0
     cache_features: bool = True
     cache_dir: str = ""
 

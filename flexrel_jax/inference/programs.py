@@ -14,6 +14,8 @@ from flexrel_jax.models.flexrel import FlexRel, unit_length
 from flexrel_jax.models.pooling import region_weights
 from flexrel_jax.models.prefixes import Context, Features, Scene
 from flexrel_jax.models.products import product
+from flexrel_jax.models.weights import flatten
+from flexrel_jax.models.weights import variables as nested
 
 Variables = dict[str, Any]
 
@@ -58,7 +60,7 @@ def generate(
     exact: bool,
     beams: int = 1,
 ) -> decoding.Decoded:
-    bound = model.bind(variables)
+    bound = model.bind(_with_kernels_in(model.compute.dtype, variables))
     sampler = None if draws is None else _sampler(draws, batch.regions.boxes, len(prompts.forced))
     return decoding.decode(bound, _context(bound, scene, batch), prompts, kinds, special, sampler, exact, beams)
 
@@ -92,6 +94,15 @@ def pool_features(
     regions: Regions[Array], features: Float[Array, "patches features"], grid: int
 ) -> Float[Array, "boxes features"]:
     return unit_length(product("bp,pf->bf", region_weights(regions, grid), features))
+
+
+def _with_kernels_in(dtype: str, variables: Variables) -> Variables:
+    """Rounds the decoder's matrices once. Each layer would otherwise do so again for every token that is written."""
+    weights = flatten(variables)
+    for name, weight in weights.items():
+        if name.startswith(("decoder/", "caption_head/")) and name.endswith("/kernel"):
+            weights[name] = weight.astype(dtype)
+    return nested(weights)
 
 
 def _context(model: FlexRel, scene: Scene, batch: BoxBatch) -> Context:

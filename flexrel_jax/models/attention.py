@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from flexrel_jax.models import splash
 from flexrel_jax.models.axes import constrain
 from flexrel_jax.models.config import ComputeConfig, TowerSize
 from flexrel_jax.models.layers import dense
-from flexrel_jax.models.products import product
+from flexrel_jax.models.products import compiling_for_cpu, product
 from flexrel_jax.models.rotary import Rotation
 
 # Groups are sequences that cannot see each other, but share their batch entry's prefix.
@@ -42,6 +43,7 @@ class Memory(NamedTuple):
     region_mask: Mask | None = None  # which of those are of the query's own region
     past: KeyValues | None = None  # [batch groups ...]: each group's earlier tokens, when decoding
     past_mask: Mask | None = None  # which of those have been written
+    spill_mask: Mask | None = None  # if the groups are blocks of one packed sequence: what is seen of the block before
 
 
 NO_MEMORY = Memory()
@@ -69,6 +71,9 @@ def attend(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory
     parts = []
     if memory.past is not None:
         parts.append(_Part(memory.past, "bgh", memory.past_mask))
+    if memory.spill_mask is not None:
+        block_before = jax.tree.map(lambda array: jnp.roll(array, 1, axis=1), current)
+        parts.append(_Part(block_before, "bgh", memory.spill_mask))
     parts.append(_Part(current, "bgh", mask))
     if memory.prefix is not None:
         parts.append(_Part(memory.prefix, "bh", None))
@@ -80,7 +85,8 @@ def attend(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory
     queries = queries.reshape(*shape[:2], current.keys.shape[-3], -1, shape[-1])
     parts = [part._replace(mask=_repeat_rows(part.mask, queries.shape[-2])) for part in parts]
 
-    queries = queries * queries.shape[-1] ** -0.5
+    # With heads before groups, the logits of shared keys come from one plain product, and are never transposed.
+    queries = queries.swapaxes(1, 2) * queries.shape[-1] ** -0.5
     logits = [_logits(queries, part) for part in parts]
     peaks = jnp.stack([part_logits.max(-1, keepdims=True) for part_logits in logits])
     peak = jax.lax.stop_gradient(peaks.max(0))
@@ -90,18 +96,20 @@ def attend(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory
     for part, part_logits in zip(parts, logits, strict=True):
         weights = jnp.exp(part_logits - peak)
         total += weights.sum(-1, keepdims=True)
-        mixed += product(f"bghqk,{part.axes}kd->bghqd", weights.astype(queries.dtype), part.key_values.values)
-    return (mixed / total).astype(queries.dtype).reshape(shape)
+        mixed += product(f"bhgqk,{part.axes}kd->bhgqd", weights.astype(queries.dtype), part.key_values.values)
+    return (mixed / total).astype(queries.dtype).swapaxes(1, 2).reshape(shape)
 
 
 def _repeat_rows(mask: Mask | None, rows: int) -> Mask | None:
     return None if mask is None else jnp.tile(mask, (1, 1, rows // mask.shape[-2], 1))
 
 
-def _logits(queries: Heads, part: _Part) -> Float[Array, "batch groups heads queries keys"]:
+def _logits(
+    queries: Float[Array, "batch heads groups queries head_size"], part: _Part
+) -> Float[Array, "batch heads groups queries keys"]:
     keys = part.key_values.keys
-    logits = product(f"bghqd,{part.axes}kd->bghqk", queries, keys, result_type=jnp.float32)
-    return logits if part.mask is None else jnp.where(part.mask[:, :, None], logits, _HIDDEN)
+    logits = product(f"bhgqd,{part.axes}kd->bhgqk", queries, keys, result_type=jnp.float32)
+    return logits if part.mask is None else jnp.where(part.mask[:, None], logits, _HIDDEN)
 
 
 def attend_fused(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory, kernel: str) -> Heads:
@@ -141,6 +149,26 @@ def _cudnn_supports(queries: Heads, current: KeyValues, memory: Memory) -> bool:
     return fits and groups == 1 and memory.past is None and memory.regions is None
 
 
+def attend_splash(queries: Heads, current: KeyValues) -> Heads:
+    """Gives the result of `attend` for one group with no mask and no memory, from a TPU's kernel."""
+
+    def with_kernel(queries: Heads, current: KeyValues, interpret: bool = False) -> Heads:
+        return splash.splash_attention(queries[:, 0], current.keys[:, 0], current.values[:, 0], interpret)[:, None]
+
+    if compiling_for_cpu():
+        return with_kernel(queries, current, interpret=True)
+    plain = functools.partial(attend, mask=None, memory=NO_MEMORY)
+    return jax.lax.platform_dependent(queries, current, tpu=with_kernel, default=plain)
+
+
+def _splash_gains(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory) -> bool:
+    """Whether this is a long sequence that sees all of itself, as an image's patches do, on a known mesh."""
+    _, groups, _, tokens, _ = queries.shape
+    sees_only_itself = mask is None and not jax.tree.leaves(memory) and current.keys.shape == queries.shape
+    has_mesh = not jax.sharding.get_abstract_mesh().empty
+    return sees_only_itself and groups == 1 and tokens >= splash.SHORTEST_SEQUENCE and has_mesh
+
+
 class Attention(nn.Module):
     """Attention with its four projections. `compute.attention_kernel` says which kernel runs it."""
 
@@ -175,6 +203,8 @@ class Attention(nn.Module):
         current = KeyValues(keys, values)
         if self.compute.attention_kernel == "cudnn" and _cudnn_supports(queries, current, memory):
             mixed = attend_fused(queries, current, mask, memory, "cudnn")
+        elif self.compute.attention_kernel == "splash" and _splash_gains(queries, current, mask, memory):
+            mixed = attend_splash(queries, current)
         else:
             mixed = attend(queries, current, mask, memory)
         return linear("out", self.size.width, ("heads", "head_size"), ("width",))(mixed.swapaxes(2, 3)), current

@@ -149,7 +149,7 @@ class ComputeConfig:
     """How a model is run. No field changes the weights' layout, so all may change between runs."""
 
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    attention_kernel: Literal["auto", "xla", "cudnn"] = "auto"
+    attention_kernel: Literal["auto", "xla", "cudnn", "splash"] = "auto"
     scan: bool = True
     remat: Literal["none", "matmuls", "full"] = "full"  # "matmuls" keeps the weight products and recomputes the rest
 
@@ -160,7 +160,11 @@ class ComputeConfig:
         if dtype == "auto":
             dtype = "float32" if platform == "cpu" else "bfloat16"
         if kernel == "auto":
-            kernel = "cudnn" if platform == "gpu" and compute_capability >= 8 and dtype == "bfloat16" else "xla"
+            kernel = "xla"
+            if dtype == "bfloat16" and platform == "tpu":
+                kernel = "splash"
+            if dtype == "bfloat16" and platform == "gpu" and compute_capability >= 8:
+                kernel = "cudnn"
         return dataclasses.replace(self, dtype=dtype, attention_kernel=kernel)
 
 

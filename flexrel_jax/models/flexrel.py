@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Real
 
-from flexrel_jax.input_pipeline.rows import Regions, Text
+from flexrel_jax.input_pipeline.rows import NO_SLOT, Regions, Text
 from flexrel_jax.input_pipeline.vocabulary import MAX_SEGMENT_TOKENS, MAX_WORDS
 from flexrel_jax.models.attention import KeyValues, Mask, Memory
 from flexrel_jax.models.axes import constrain, named
@@ -24,6 +24,7 @@ from flexrel_jax.models.vit import ViT, scale_pixels
 
 INITIAL_TEMPERATURE = 0.07
 MIN_TEMPERATURE = 0.01
+_FEWEST_BLOCKS = 6
 
 
 def unit_length(x: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
@@ -62,15 +63,16 @@ class FlexRel(nn.Module):
         self.norm: nn.Module = layer_norm("norm", dtype)
         self.caption_head = dense("caption_head", config.vocab_size, ("width",), ("vocab",), dtype, scale=0.1)
 
-    def __call__(self, features: Features, regions: Regions[Array], text: Text[Array]) -> Tokens:
+    def __call__(self, features: Features, regions: Regions[Array], text: Text[Array], longest: int = 0) -> Tokens:
         """The decoder's last state for every token of the text.
 
         Args:
             features: What `encode` made of a batch of images.
             regions: Each image's boxes and styles, [batch slots ...].
             text: Each image's segments, [batch sequences tokens].
+            longest: If it is known, the most tokens that a segment has. Long sequences are then read faster.
         """
-        return self.read(self.context(self.scene(features), regions), text)
+        return self.read(self.context(self.scene(features), regions), text, longest)
 
     def encode(self, pixels: Real[Array, "batch size size 3"]) -> Features:
         """The image encoder's features of pixels from 0 to 255, one vector for each patch."""
@@ -84,16 +86,20 @@ class FlexRel(nn.Module):
         """Does the work that depends on the boxes, and not on any text."""
         return attention_mode(self.config).context(self, scene, self.box_token(regions, scene.features))
 
-    def read(self, context: Context, text: Text[Array]) -> Tokens:
+    def read(self, context: Context, text: Text[Array], longest: int = 0) -> Tokens:
         """The states of whole segments. Each token sees its prefix and the earlier tokens of its own segment.
 
         The sequences are dealt to the context's prefixes in order, an equal number to each.
         """
         shape = text.tokens.shape
         length = shape[-1]
+        # A segment lies within two neighbouring blocks of `longest` tokens, so no token need look at any other.
+        in_blocks = self._gains_from_blocks(shape, longest)
+        if in_blocks:
+            length = longest
         text = jax.tree.map(lambda array: array.reshape(len(context.box_tokens), -1, length), text)
-        same_segment = text.slots[..., :, None] == text.slots[..., None, :]
-        states, _ = self.extend(context, text, same_segment & jnp.tri(length, dtype=bool))
+        mask = (text.slots[..., :, None] == text.slots[..., None, :]) & jnp.tri(length, dtype=bool)
+        states, _ = self._read_tokens(context, text, mask, Memory(spill_mask=_spill_mask(text) if in_blocks else None))
         return states.reshape(*shape, -1)
 
     def extend(
@@ -116,11 +122,7 @@ class FlexRel(nn.Module):
         Returns:
             The new tokens' states, and their keys and values in every layer.
         """
-        box_tokens = jax.vmap(_by_slot)(context.box_tokens, text.slots)
-        x = jnp.where((text.positions == 0)[..., None], box_tokens, self._embed_tokens(text.tokens))
-        x += self._place(text.positions, text.words_left)
-        x, key_values = self._run_text(x, text, context, mask, Memory(context.prefix, past=past, past_mask=past_mask))
-        return self._last_states(x, text), key_values
+        return self._read_tokens(context, text, mask, Memory(past=past, past_mask=past_mask))
 
     def logits(self, states: Tokens) -> Float[Array, "batch groups tokens vocab"]:
         """The caption head: scores for the token that follows each state."""
@@ -141,8 +143,23 @@ class FlexRel(nn.Module):
 
     def prefix(self, tokens: Float[Array, "prefixes tokens width"]) -> KeyValues:
         """Runs the image stream, and keeps only its keys and values."""
-        _, key_values = self.decoder(tokens[:, None])
+        _, key_values = self.decoder(tokens[:, None], needs_output=False)
         return jax.tree.map(lambda array: array[:, :, 0], key_values)
+
+    def _gains_from_blocks(self, shape: tuple[int, ...], longest: int) -> bool:
+        """cuDNN's kernel is faster on the whole sequence, as is anything on a short one."""
+        sequences, length = shape[-2:]
+        is_long = longest > 0 and length % longest == 0 and length >= _FEWEST_BLOCKS * longest
+        return is_long and sequences == 1 and self.compute.attention_kernel != "cudnn"
+
+    def _read_tokens(
+        self, context: Context, text: Text[Array], mask: Mask | None, memory: Memory
+    ) -> tuple[Tokens, KeyValues]:
+        box_tokens = jax.vmap(_by_slot)(context.box_tokens, text.slots)
+        x = jnp.where((text.positions == 0)[..., None], box_tokens, self._embed_tokens(text.tokens))
+        x += self._place(text.positions, text.words_left)
+        x, key_values = self._run_text(x, text, context, mask, memory._replace(prefix=context.prefix))
+        return self._last_states(x, text), key_values
 
     def _embed_tokens(self, tokens: Int[Array, " *tokens"]) -> Float[Array, "*tokens width"]:
         return self.tokens(tokens)
@@ -169,6 +186,12 @@ class FlexRel(nn.Module):
         zero = jnp.zeros((1, 1, 1), int)
         states = self(features, regions, Text(tokens=zero, slots=zero, positions=zero, words_left=zero))
         return self.logits(states), self.embedding(states)
+
+
+def _spill_mask(blocks: Text[Array]) -> Mask:
+    """Which tokens of the block before are in each token's segment. The first block has none before it."""
+    slots_before = jnp.roll(blocks.slots, 1, axis=1).at[:, 0].set(NO_SLOT - 1)
+    return blocks.slots[..., :, None] == slots_before[..., None, :]
 
 
 def _by_slot(box_tokens: Float[Array, "slots width"], slots: Int[Array, " *tokens"]) -> Float[Array, "*tokens width"]:

@@ -11,7 +11,7 @@ _FEWEST_FAST_COLUMNS = 64  # XLA's CPU backend may refuse to run a smaller bfloa
 def product(axes: str, left: Array, right: Array, result_type: DTypeLike | None = None) -> Array:
     """Multiplies two arrays of one type, as `jnp.einsum` does. The result has their type, unless another is given."""
     result_type = result_type or left.dtype
-    if left.dtype != jnp.float32 and not _compiling_for_cpu():
+    if left.dtype != jnp.float32 and not compiling_for_cpu():
         return jnp.einsum(axes, left, right, preferred_element_type=result_type)
     # By default a TPU rounds float32 factors to bfloat16, and a GPU to 10 bits.
     in_float32 = jnp.einsum(axes, left.astype(jnp.float32), right.astype(jnp.float32), precision="highest")
@@ -22,12 +22,12 @@ def times_kernel(
     x: Float[Array, "rows inputs"], kernel: Float[Array, "inputs outputs"]
 ) -> Float[Array, "rows outputs"]:
     """The product of a dense layer, which is where a model spends its time."""
-    if x.dtype == jnp.bfloat16 and min(kernel.shape) >= _FEWEST_FAST_COLUMNS and _compiling_for_cpu():
+    if x.dtype == jnp.bfloat16 and min(kernel.shape) >= _FEWEST_FAST_COLUMNS and compiling_for_cpu():
         return _with_bfloat16_instructions(x, kernel)
     return product("ri,io->ro", x, kernel)
 
 
-def _compiling_for_cpu() -> bool:
+def compiling_for_cpu() -> bool:
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.empty:
         return jax.default_backend() == "cpu"

@@ -52,7 +52,8 @@ class Mlp(nn.Module):
     @nn.compact
     def __call__(self, x: Tokens) -> Tokens:
         linear = functools.partial(dense, dtype=self.dtype, bias=self.style.bias)
-        activation = ACTIVATIONS[self.style.activation]
+        # Its gradient needs five wide arrays, which are cheaper to compute again than to keep.
+        activation = jax.checkpoint(ACTIVATIONS[self.style.activation], prevent_cse=False)
 
         def widen(name: str) -> Array:
             return constrain(linear(name, self.size.mlp, ("width",), ("mlp",))(x), "batch", None, None, "mlp")
@@ -92,6 +93,7 @@ class _Layer(NamedTuple):
     """What differs from one layer to the next. Stacked on a leading axis, it is what the scan goes through."""
 
     weights: Any
+    is_last: Array
     prefix: KeyValues | None
     regions: KeyValues | None
     past: KeyValues | None
@@ -127,6 +129,7 @@ class Transformer(nn.Module):
         memory: Memory = NO_MEMORY,
         rotation: Rotation | None = None,
         lora: bool = False,
+        needs_output: bool = True,
     ) -> tuple[Tokens, KeyValues]:
         """Runs the tokens through every layer.
 
@@ -136,21 +139,28 @@ class Transformer(nn.Module):
             memory: What else they see. Its keys and values have a leading axis of layers.
             rotation: The tokens' rotary positions, for a model that has them.
             lora: Whether to add the low-rank updates, if the layers have any.
+            needs_output: Without it, the last layer makes only keys and values, and the output means nothing.
 
         Returns:
             The last layer's output, and the tokens' keys and values in every layer.
         """
 
-        def run_layer(x: Tokens, layer: _Layer) -> Any:
+        def run_block(x: Tokens, layer: _Layer) -> Any:
             layer_memory = memory._replace(prefix=layer.prefix, regions=layer.regions, past=layer.past)
             with low_rank_updates(self.lora_rank if lora else 0):
                 return self._block().apply({"params": layer.weights}, x, mask, layer_memory, rotation)
+
+        def run_layer(x: Tokens, layer: _Layer) -> Any:
+            if needs_output or not self.compute.scan:  # the compiler itself drops an unrolled layer's unused work
+                return run_block(x, layer)
+            return jax.lax.cond(layer.is_last, lambda: (x, run_block(x, layer)[1]), lambda: run_block(x, layer))
 
         if self.compute.remat != "none":
             policy = _REMAT_POLICIES[self.compute.remat]
             run_layer = jax.checkpoint(run_layer, policy=policy, prevent_cse=not self.compute.scan)
         x = constrain(x.astype(self.compute.dtype), "batch")
-        layers = _Layer(self.layers.value, memory.prefix, memory.regions, memory.past)
+        is_last = jnp.arange(self.size.depth) == self.size.depth - 1
+        layers = _Layer(self.layers.value, is_last, memory.prefix, memory.regions, memory.past)
         if self.compute.scan:
             return jax.lax.scan(run_layer, x, layers)
         return _unrolled_scan(run_layer, x, layers)

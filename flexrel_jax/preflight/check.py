@@ -135,8 +135,7 @@ class _Checker:
             return max(processes.gather((time.perf_counter() - start) / steps))
 
         seconds = seconds_per_step(min(_MOST_TIMED_STEPS, math.ceil(_TIMED_SECONDS / seconds_per_step(1))))
-        peak = flops.peak_flops(self._program.model.compute.dtype)
-        utilisation = self._program.full_batch_flops() / seconds / peak
+        utilisation = flops.utilisation(self._program.full_batch_flops() / seconds, self._program.model.compute.dtype)
         return Speed(seconds, self._program.config.batch_size / seconds, utilisation)
 
     def _saving(self) -> Iterator[Finding]:

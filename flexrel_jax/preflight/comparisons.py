@@ -1,7 +1,7 @@
 """Runs the same work on the fast path and on the plain one, and measures how far apart the results are.
 
 The fast path is what a run uses: its precision, its attention kernel and all its devices. The plain one is float32
-with no fused kernel, on one device.
+with no fused kernel, whole attention matrices and all logits at once, on one device.
 """
 
 import dataclasses
@@ -85,10 +85,11 @@ def plain_step(program: TrainProgram, weights: Weights, text_weights: Weights, r
     compute = dataclasses.replace(FLOAT32, remat="full")
     config = dataclasses.replace(program.config, compute=compute, microbatches=1, batch_size=len(rows.targets))
     plain = TrainProgram(config, _one_device(), relational=program.objective.text_embedder is not None)
+    objective = dataclasses.replace(plain.objective, longest_segment=0, loss_in_chunks=False)
     trained = plain.optimizer.trained(weights)
     frozen = {name: weight for name, weight in weights.items() if name not in trained}
     inputs = jax.device_put((trained, frozen, text_weights, rows), meshes.replicated(plain.mesh))
-    gradients, losses = jax.device_get(jax.jit(plain.objective.gradients)(*inputs))
+    gradients, losses = jax.device_get(jax.jit(objective.gradients)(*inputs))
     return Step(float(losses["loss"]), gradients)
 
 

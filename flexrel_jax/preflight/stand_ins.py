@@ -50,22 +50,23 @@ def _random_row(program: TrainProgram, rng: np.random.Generator) -> Row[np.ndarr
     row = layout.empty_row(image, vocabulary.special.pad)
     row.regions.boxes[:] = random_boxes((layout.slots,), rng)
 
-    room = layout.token_budget - QUERY_TOKENS * layout.queries
+    queries = layout.slots - layout.max_regions
+    room = layout.token_budget - QUERY_TOKENS * queries
     caption_tokens = min(max(room // layout.max_regions, SEGMENT_OVERHEAD + 1), layout.max_region_tokens)
-    sizes = [QUERY_TOKENS] * layout.queries + [caption_tokens] * min(layout.max_regions, room // caption_tokens)
+    sizes = [QUERY_TOKENS] * queries + [caption_tokens] * min(layout.max_regions, room // caption_tokens)
     start = 0
     for slot, size in enumerate(sizes):
         span = slice(start, start + size)
         row.text.tokens.flat[span] = rng.integers(vocabulary.words, size=size)
         row.text.slots.flat[span] = slot
         row.text.positions.flat[span] = np.arange(size)
-        if slot < layout.queries:
+        if slot < queries:
             row.queries.places[slot] = span.stop - 1
         else:
             row.targets.flat[span] = rng.integers(vocabulary.words, size=size)
         start += size if layout.packed else layout.max_region_tokens
 
-    row.queries.valid[:] = True
+    row.queries.valid[:queries] = True
     row.queries.text[:] = rng.integers(1, _TEXT_IDS, row.queries.text.shape)
     row.queries.text_hash[:] = rng.integers(2**32, size=layout.queries)
     return row

@@ -4,6 +4,7 @@ A file's name is a hash of its image, in a folder named by a hash of the encoder
 interrupted pass carries on, and runs that share an encoder share the files.
 """
 
+import functools
 import hashlib
 import io
 import itertools
@@ -57,16 +58,8 @@ class FeatureCache:
         )
         encoder_hash = fingerprint(self._weights, _FORMAT_VERSION, self._image_size, model.compute.dtype)
         self._folder = root / "features" / encoder_hash
-
-    def load(self, record: Record) -> Float[np.ndarray, "patches width"]:
-        """Reads a record's features, or raises `UnreadableImage` if its image could not be encoded."""
-        path = self._path(record)
-        try:
-            return np.load(io.BytesIO(path.read_bytes()))
-        except (FileNotFoundError, EOFError, ValueError) as error:
-            load_pixels(record, self._image_size)  # raises with the cause, if the image is why it has no features
-            path.unlink(missing_ok=True)
-            raise InputError(f"{path}: was deleted or damaged while in use. Run again to recompute it.") from error
+        # It holds no weights, so it can be sent to another process.
+        self.load = functools.partial(_load, self._folder, self._image_size)
 
     def fill(self, source: Source) -> None:
         """Computes and stores the features of each of the source's images that has none."""
@@ -80,11 +73,6 @@ class FeatureCache:
                 file = io.BytesIO()
                 np.save(file, features)
                 write_atomically(image.path, file.getvalue())
-
-    def _path(self, record: Record) -> epath.Path:
-        content = read_image_file(record.image) + bytes([record.apply_exif])
-        name = hashlib.sha256(content).hexdigest()[:32]
-        return self._folder / name[:2] / f"{name}.npy"
 
     def _encoder(self) -> Callable[[Sequence[np.ndarray]], Float[np.ndarray, "images patches width"]]:
         """Puts the encoder on this host's devices, and gives a function that encodes up to a batch of images."""
@@ -114,8 +102,25 @@ class FeatureCache:
         records = itertools.chain(source.scan(start, len(source)), source.scan(0, start))
         for record in progress(records, "Encoding", "images", len(source)):
             try:
-                path = self._path(record)
+                path = _path(self._folder, record)
                 if not path.exists():
                     yield _Uncached(path, load_pixels(record, self._image_size))
             except UnreadableImage:
                 continue  # counted when `load` meets it
+
+
+def _path(folder: epath.Path, record: Record) -> epath.Path:
+    content = read_image_file(record.image) + bytes([record.apply_exif])
+    name = hashlib.sha256(content).hexdigest()[:32]
+    return folder / name[:2] / f"{name}.npy"
+
+
+def _load(folder: epath.Path, image_size: int, record: Record) -> Float[np.ndarray, "patches width"]:
+    """Reads a record's features, or raises `UnreadableImage` if its image could not be encoded."""
+    path = _path(folder, record)
+    try:
+        return np.load(io.BytesIO(path.read_bytes()))
+    except (FileNotFoundError, EOFError, ValueError) as error:
+        load_pixels(record, image_size)  # raises with the cause, if the image is why it has no features
+        path.unlink(missing_ok=True)
+        raise InputError(f"{path}: was deleted or damaged while in use. Run again to recompute it.") from error

@@ -1,6 +1,5 @@
 """Model FLOPs, counted from the shapes: matrix products only, with no padding and no recomputation."""
 
-import functools
 import time
 from typing import Literal
 
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 
 from flexrel_jax.models.config import ModelConfig, TowerSize
 from flexrel_jax.models.prefixes import attention_mode
+from flexrel_jax.models.products import times_kernel
 
 EncoderMode = Literal["trained", "frozen", "cached"]
 
@@ -25,6 +25,9 @@ _PEAK_TERAFLOPS = {
     "NVIDIA H100 80GB HBM3": 989,
     "NVIDIA H200": 989,
 }
+_SUSPECT_SHARE = 0.8
+
+_best_measured: dict[str, float] = {}  # FLOP/s of one device, by dtype
 
 
 def _layer_flops(size: TowerSize, tokens: float, keys: float) -> float:
@@ -86,22 +89,39 @@ def published_peak_flops(device_kind: str) -> float | None:
     return None
 
 
-@functools.cache
-def measured_peak_flops(dtype: str, size: int) -> float:
+def _measure_peak_flops(dtype: str, size: int) -> float:
     """The best of a few square matrix products on one device."""
     matrix = jnp.ones((size, size), dtype)
-    square = jax.jit(lambda x: x @ x)
     seconds = []
     for _ in range(6):
         start = time.perf_counter()
-        square(matrix).block_until_ready()
+        _square(matrix).block_until_ready()
         seconds.append(time.perf_counter() - start)
     return 2 * size**3 / min(seconds)
 
 
-def peak_flops(dtype: str) -> float:
-    """The peak FLOP/s of all devices, as published or else as measured. A host's CPU devices share its cores."""
+@jax.jit
+def _square(matrix: jax.Array) -> jax.Array:
+    return times_kernel(matrix, matrix)
+
+
+def peak_flops(dtype: str, measure_again: bool = False) -> float:
+    """The peak FLOP/s of all devices, as published or else the best measured. A host's CPU devices share its cores."""
     device = jax.local_devices()[0]
-    if device.platform == "cpu":
-        return jax.process_count() * measured_peak_flops(dtype, 1024)
-    return jax.device_count() * (published_peak_flops(device.device_kind) or measured_peak_flops(dtype, 8192))
+    if published := published_peak_flops(device.device_kind):
+        return jax.device_count() * published
+    on_cpu = device.platform == "cpu"
+    if measure_again or dtype not in _best_measured:
+        measured = _measure_peak_flops(dtype, 1024 if on_cpu else 8192)
+        _best_measured[dtype] = max(measured, _best_measured.get(dtype, 0))
+    return (jax.process_count() if on_cpu else jax.device_count()) * _best_measured[dtype]
+
+
+def utilisation(flops_per_second: float, dtype: str) -> float:
+    """The share of the peak that some work reached.
+
+    A peak that was measured while the machine was busy is too low, so it is measured again whenever work comes near it.
+    It is never less than what the work itself reached.
+    """
+    is_suspect = flops_per_second > _SUSPECT_SHARE * peak_flops(dtype)
+    return flops_per_second / max(peak_flops(dtype, measure_again=is_suspect), flops_per_second)

@@ -10,8 +10,7 @@ import numpy as np
 
 from flexrel_jax.distributed import mesh as meshes
 from flexrel_jax.input_pipeline.batches import training_batches
-from flexrel_jax.input_pipeline.rows import Row
-from flexrel_jax.input_pipeline.sampling import NothingToTrainOn
+from flexrel_jax.input_pipeline.sampling import NothingToTrainOn, TrainingRows
 from flexrel_jax.input_pipeline.support.progress import progress
 from flexrel_jax.models.weights import Weights
 from flexrel_jax.training.program import TrainProgram
@@ -23,10 +22,10 @@ logger = logging.getLogger(__name__)
 class HeldOutLoss:
     """Measures every term of the loss on the same rows each time, in batches of the train step's shape."""
 
-    def __init__(self, program: TrainProgram, row_at: Callable[[int], Row[np.ndarray]], images: int) -> None:
+    def __init__(self, program: TrainProgram, rows: TrainingRows, images: int) -> None:
         """The sample is the first `images` rows, rounded up to whole batches."""
         self._program = program
-        self._row_at = row_at
+        self._rows = rows
         self._batches = range(math.ceil(images / program.config.batch_size))
 
     def __call__(self, weights: Weights, text_weights: Weights) -> dict[str, float]:
@@ -36,7 +35,7 @@ class HeldOutLoss:
         program = self._program
         size = program.config.batch_size
         assert isinstance(program.mesh, jax.sharding.Mesh)
-        local_batches = training_batches(self._row_at, self._batches, size, meshes.local_rows(program.mesh, size))
+        local_batches = training_batches(self._rows, self._batches, size, meshes.local_rows(program.mesh, size))
         by_batch = [
             jax.device_get(self._losses(weights, text_weights, program.global_batch(rows)))
             for rows in progress(local_batches, "Held-out loss", "batches", len(self._batches))
@@ -46,7 +45,7 @@ class HeldOutLoss:
     @functools.cached_property
     def _has_text(self) -> bool:
         try:
-            self._row_at(0)
+            self._rows(0)
         except NothingToTrainOn:
             logger.warning("There is no held-out loss, as the evaluation data has no region that fits a row.")
             return False

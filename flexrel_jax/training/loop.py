@@ -15,7 +15,8 @@ from flexrel_jax.config.schema import Config
 from flexrel_jax.distributed import mesh as meshes
 from flexrel_jax.distributed import processes
 from flexrel_jax.distributed.stopping import TrainingStop
-from flexrel_jax.input_pipeline.batches import training_batches
+from flexrel_jax.inference.compilation_cache import keep_compiled_programs
+from flexrel_jax.input_pipeline.batches import RowBuilder, training_batches
 from flexrel_jax.input_pipeline.formats.images import load_pixels
 from flexrel_jax.input_pipeline.sources.base import Source
 from flexrel_jax.input_pipeline.support.errors import InputError
@@ -36,6 +37,7 @@ from flexrel_jax.training.metric_log import MetricLog
 from flexrel_jax.training.optimizer import TrainState
 from flexrel_jax.training.pending_metrics import PendingMetrics
 from flexrel_jax.training.program import TrainProgram
+from flexrel_jax.training.row_workers import RowRecipe, RowWorkers, worker_count
 from flexrel_jax.training.scoring import Evaluator, Scoring, check_keep_best
 from flexrel_jax.training.start import check_resumable, starting_weights
 from flexrel_jax.training.step import Batch
@@ -99,6 +101,7 @@ class Trainer:
         """
         config = self.config
         check_keep_best(config)
+        keep_compiled_programs()
         # Read before anything is written, so that weights that do not fit leave no run behind.
         loaded = {} if self.step else starting_weights(config, self.tokenizer, self.program.state_shapes.weights)
         with self._lock, contextlib.ExitStack() as stack:
@@ -109,15 +112,21 @@ class Trainer:
                 del loaded  # frees the host's copy
                 self._scoring = Scoring(config, self.workdir, log, checkpoints)
                 if not self.finished:
-                    self._train(checkpoints, log, evaluator, profile)
+                    self._train(self._batches(stack), checkpoints, log, evaluator, profile)
             if evaluator and self.finished:
                 self._evaluate(evaluator)
         return self.finished
 
-    def _train(self, checkpoints: Checkpoints, log: MetricLog, evaluator: Evaluator | None, profile: bool) -> None:
+    def _train(
+        self,
+        batches: Iterator[Batch],
+        checkpoints: Checkpoints,
+        log: MetricLog,
+        evaluator: Evaluator | None,
+        profile: bool,
+    ) -> None:
         if evaluator and self._scoring.was_interrupted_at(self.step):
             self._evaluate(evaluator)
-        batches = self._batches()
         self._log_size()
         train_step = self.program.compile()
         throughput = Throughput(self.program)
@@ -209,12 +218,18 @@ class Trainer:
         logger.info("Resuming from step %d", self.step)
         return TrainState(**checkpoints.restore(self.step, self.program.state_shapes._asdict()))
 
-    def _batches(self) -> Iterator[Batch]:
-        """Gives the global batch of each remaining step. This process makes only the rows of its own devices."""
-        batch_size = self.config.batch_size
-        rows = self.data.rows(self.tokenizer, self.text_embedder, self._image_loader(list(self.data.sources.values())))
-        steps = range(self.step, self.config.total_steps)
-        local_batches = training_batches(rows, steps, batch_size, meshes.local_rows(self.mesh, batch_size))
+    def _batches(self, stack: contextlib.ExitStack) -> Iterator[Batch]:
+        """Gives the global batch of each remaining step. This host makes only the rows of its own devices."""
+        config = self.config
+        load_image = self._image_loader(list(self.data.sources.values()))
+        builder: RowBuilder = self.data.rows(self.tokenizer, self.text_embedder, load_image)
+        workers = worker_count(config, meshes.is_cpu(self.mesh))
+        if workers > 1:
+            recipe = RowRecipe.of(config, self.data, self.tokenizer, load_image)
+            builder = stack.enter_context(RowWorkers(recipe, workers, self.data.skips))
+        own_rows = meshes.local_rows(self.mesh, config.batch_size)
+        steps = range(self.step, config.total_steps)
+        local_batches = training_batches(builder, steps, config.batch_size, own_rows, workers)
         return map(self.program.global_batch, local_batches)
 
     def _image_loader(self, sources: Sequence[Source]) -> Callable[..., np.ndarray]:

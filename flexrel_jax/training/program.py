@@ -111,6 +111,7 @@ class TrainProgram:
             config.microbatches,
             cached_features=self.encoder_mode == "cached",
             extra_losses=_import_extra_losses(config),
+            longest_segment=config.data.max_region_tokens,
         )
 
     def initial_state(self, loaded: Weights) -> TrainState:

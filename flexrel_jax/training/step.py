@@ -14,7 +14,9 @@ from flexrel_jax.input_pipeline.rows import NO_SLOT, NO_TARGET, Row
 from flexrel_jax.input_pipeline.support.errors import InputError
 from flexrel_jax.models.axes import constrain
 from flexrel_jax.models.flexrel import FlexRel
-from flexrel_jax.models.weights import Weights, variables
+from flexrel_jax.models.transformer import Tokens
+from flexrel_jax.models.weights import Weights, under, variables
+from flexrel_jax.training.chunked_loss import caption_loss_in_chunks
 from flexrel_jax.training.losses import ExtraLoss, LossInputs, caption_loss_sum, relational_loss
 from flexrel_jax.training.optimizer import Optimizer, TrainState
 
@@ -41,6 +43,8 @@ class Objective:
     microbatches: int = 1
     cached_features: bool = False  # whether a row's image is the encoder's features, and not pixels
     extra_losses: Mapping[str, ExtraLoss] = dataclasses.field(default_factory=dict)
+    longest_segment: int = 0  # in tokens, if it is known
+    loss_in_chunks: bool = True
 
     def gradients(
         self, trained: Weights, frozen: Weights, text_weights: Weights, batch: Batch
@@ -84,8 +88,7 @@ class Objective:
     def _forward(self, weights: Weights, rows: Batch, text_embeddings: Embeddings) -> _Outputs:
         model = self.model.bind(variables(weights))
         features = rows.image if self.cached_features else model.encode(rows.image)
-        states = model(features, rows.regions, rows.text)
-        logits = model.logits(states)
+        states = model(features, rows.regions, rows.text, self.longest_segment)
 
         images = len(states)
         flat_states = states.reshape(images, -1, states.shape[-1])
@@ -95,7 +98,7 @@ class Objective:
         inputs = LossInputs(
             params=variables(weights)["params"],
             features=features,
-            logits=logits.reshape(*targets.shape, -1),
+            logits=model.logits(states).reshape(*targets.shape, -1),  # computed only if an extra loss reads them
             targets=targets.clip(min=0),
             has_target=targets != NO_TARGET,
             embeddings=embeddings,
@@ -103,7 +106,18 @@ class Objective:
             has_query=rows.queries.valid,
         )
         extra_sums = {name: _sum_over_images(name, term, inputs) for name, term in self.extra_losses.items()}
-        return _Outputs(caption_loss_sum(logits, rows.targets), extra_sums, embeddings)
+        return _Outputs(self._caption_sum(weights, states, rows.targets), extra_sums, embeddings)
+
+    def _caption_sum(self, weights: Weights, states: Tokens, targets: Array) -> Float[Array, ""]:
+        def logits_of(head: Weights, states: Tokens) -> Array:
+            return self.model.bind(variables(rest | head)).logits(states)
+
+        head = under("caption_head/", weights) | under("special_head/", weights)
+        # The module needs the other weights to be bound, and reads only their shapes.
+        rest = {name: jax.ShapeDtypeStruct(weight.shape, weight.dtype) for name, weight in weights.items()}
+        if self.extra_losses or not self.loss_in_chunks:  # an extra loss may need all the logits anyway
+            return caption_loss_sum(logits_of(head, states), targets)
+        return caption_loss_in_chunks(logits_of, head, states, targets)
 
     def _loss(
         self, weights: Weights, outputs: _Outputs, batch: Batch, text_embeddings: Embeddings

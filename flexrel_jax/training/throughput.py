@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Iterator
 
+from flexrel_jax.distributed import processes
 from flexrel_jax.training import flops
 from flexrel_jax.training.program import TrainProgram
 
@@ -28,7 +29,7 @@ class Throughput:
 
     def __init__(self, program: TrainProgram) -> None:
         self._program = program
-        self._peak_flops = flops.peak_flops(program.model.compute.dtype)
+        flops.peak_flops(program.model.compute.dtype)  # if it has to be measured, now is a quiet moment
         self._interval = _Interval(start=time.perf_counter())
 
     @contextlib.contextmanager
@@ -53,21 +54,24 @@ class Throughput:
         self._interval.tokens += tokens
 
     def report(self) -> dict[str, float]:
-        """Returns the figures since the last report, and starts a new interval."""
+        """Returns the figures since the last report, and starts a new interval. Every host must call this."""
         config = self._program.config
         interval = self._interval
         seconds = time.perf_counter() - interval.start
         images = interval.steps * config.batch_size
         room_for_tokens = images * math.prod(self._program.layout.token_shape)
         step_flops = self._program.step_flops(interval.segments / interval.steps, interval.tokens / interval.steps)
+        utilisation = flops.utilisation(interval.steps * step_flops / seconds, self._program.model.compute.dtype)
+        waits = processes.gather(interval.seconds_waiting / seconds)
         self._interval = _Interval(start=time.perf_counter())
         return {
             "steps_per_second": interval.steps / seconds,
             "images_per_second": images / seconds,
             "regions_per_second": interval.regions / seconds,
             "tokens_per_second": interval.tokens / seconds,
-            "mfu": interval.steps * step_flops / seconds / self._peak_flops,
-            "input_wait_fraction": interval.seconds_waiting / seconds,
+            "mfu": utilisation,
+            "input_wait_fraction": max(waits),  # the slowest host holds up all the others
+            "slowest_input_host": waits.index(max(waits)),
             "packing_efficiency": interval.tokens / room_for_tokens,
         }
 

@@ -10,13 +10,20 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 _LINES_OF_A_SHORT_FILE = 20_000
+_hidden = False
+
+
+def hide_progress() -> None:
+    """Turns off this process's bars, as for a worker that repeats what the main process has shown."""
+    global _hidden
+    _hidden = True
 
 
 def progress(
     items: Iterable[T], description: str, unit: str, total: int | None = None, delay: float = 2, done: int = 0
 ) -> Iterable[T]:
     """Shows a bar on stderr once the work has taken `delay` seconds. `done` counts items from before these."""
-    return tqdm(items, description, total, unit=f" {unit}", initial=done, delay=delay, **_intervals())
+    return tqdm(items, description, total, unit=f" {unit}", initial=done, delay=delay, disable=_hidden, **_intervals())
 
 
 def byte_progress(chunks: Iterable[bytes], description: str, total: int | None, done: int) -> Iterator[bytes]:

@@ -27,6 +27,13 @@ def test_the_programs_lower_and_no_float32_product_is_rounded(name):
             assert all("HIGHEST" in product for product in in_float32 if "batching_dims" not in product)
 
 
+def test_at_448_pixels_a_tpu_gets_the_splash_kernel():
+    config = ConfigFile("flexcap_vg").load({"model.encoder.depth": 1, "model.decoder.depth": 2})
+    step = TrainProgram(config, named_slice(config, "a pod", "v5e:16x16").mesh, relational=False).trace()
+    kernels = set(re.findall(r"splash_mha_[a-z]+", step.lower(lowering_platforms=("tpu",)).as_text()))
+    assert kernels == {"splash_mha_fwd", "splash_mha_dq", "splash_mha_dkv"}
+
+
 def test_literal_decoding_at_448_pixels_fits_by_the_compilers_analysis():
     config = ConfigFile("flexcap_vg").load({"compute.dtype": "bfloat16"})
     calls = EvaluationCalls(config, meshes.replica_mesh(jax.devices()[:1]))
