@@ -16,7 +16,7 @@ from flexrel_jax.input_pipeline.support.workers import usable_cores
 
 _SETTINGS = {"tokenizer": "", "model.vocab_size": 8000, "relational.weight": 0}  # so that nothing is downloaded
 _BATCH = 64
-_BATCHES_PER_RUN = 8
+_BATCHES_PER_RUN = 16
 _ROUNDS = 3  # of one core, then two: a shared machine's speed drifts
 
 

@@ -6,7 +6,7 @@ import json
 import pathlib
 import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,17 +25,16 @@ BOXES = {"one_box": [_CUP], "sixteen_boxes": [_CUP, *_GRID[1:]]}
 _COLD_STARTS = 3
 
 
-def _new_images() -> Iterator[Image.Image]:
-    """Yields the photograph with one pixel changed each time, so that no side can reuse what it has encoded."""
-    pixels = np.array(Image.open(PHOTO).convert("RGB"))
-    for column in itertools.count():
-        pixels[-1, column] ^= 255
-        yield Image.fromarray(pixels)
-
-
 def _timed(caption: Callable[[Image.Image], object]) -> dict[str, Any]:
-    images = _new_images()
-    return measure(lambda: caption(next(images)), items=1)
+    """Times a function on the photograph, with fresh noise each time, so that no side can reuse what it has encoded."""
+    pixels = np.array(Image.open(PHOTO).convert("RGB"))
+    rng = np.random.default_rng()
+
+    def on_a_new_image() -> object:
+        pixels[-1] = rng.integers(256, size=pixels[-1].shape)  # the last row is outside every box
+        return caption(Image.fromarray(pixels))
+
+    return measure(on_a_new_image, items=1)
 
 
 def time_flexrel() -> dict[str, Any]:

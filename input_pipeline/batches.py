@@ -12,7 +12,8 @@ from flexrel_jax.input_pipeline.rows import Row
 
 _PREFETCHED_BATCHES = 2
 _ROWS_PER_CALL = 8  # a call from tf.data into Python costs a quarter as much as a row
-_CALLS_PER_WORKER = 3  # so that each has its next rows to build while its last are on their way
+_ROWS_PER_CALL_TO_A_WORKER = 32  # which costs more again
+_CALLS_PER_WORKER = 2  # so that each has its next rows to build while its last are on their way
 
 
 class RowBuilder(Protocol):
@@ -52,13 +53,15 @@ def training_batches(
         return tuple(tensors)
 
     def positions_of(step: tf.Tensor) -> tf.data.Dataset:
-        positions = step * batch_size + tf.constant(rows, tf.int64)
-        return tf.data.Dataset.from_tensor_slices(positions).batch(_ROWS_PER_CALL)
+        positions = step * batch_size + tf.constant(list(rows), tf.int64)
+        return tf.data.Dataset.from_tensor_slices(positions).batch(rows_per_call)
 
-    # A call that waits for a worker uses no core, so there may be more of them than tf.data would choose.
-    calls = _CALLS_PER_WORKER * workers if workers > 1 else tf.data.AUTOTUNE
+    rows_per_call = _ROWS_PER_CALL
+    calls = tf.data.AUTOTUNE
     options = tf.data.Options()
     if workers > 1:
+        rows_per_call = _ROWS_PER_CALL_TO_A_WORKER
+        calls = _CALLS_PER_WORKER * workers  # more than tf.data would choose, as a call that waits uses no core
         options.threading.private_threadpool_size = calls
     dataset = (
         tf.data.Dataset.range(steps.start, steps.stop)

@@ -17,6 +17,7 @@ import jax
 import numpy as np
 
 from flexrel_jax.config.schema import Config
+from flexrel_jax.distributed.environment import keep_freed_memory
 from flexrel_jax.input_pipeline.rows import Row
 from flexrel_jax.input_pipeline.sampling import TrainingRows
 from flexrel_jax.input_pipeline.support.errors import InputError
@@ -122,6 +123,7 @@ def _set_up(recipe: RowRecipe) -> None:
     logging.disable()  # the main process has said it all
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     hide_progress()
+    keep_freed_memory()  # or each image's buffers would be faulted in anew
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler sends it to all, and the run needs rows until it saves
 
 
