@@ -6,8 +6,7 @@ INSTALL := $(BIN)/python -m pip install --constraint requirements.txt
 .PHONY: demo quickstart test test-quick lint
 
 demo: .venv/has-flexrel
-	$(BIN)/flexrel caption flexrel_jax/demo/photos/coffee.jpg --box 170,15,412,305 --box 322,220,415,328 --length 1,4,8 \
-		--draw runs/demo.png
+	$(BIN)/flexrel caption --example coffee --box 170,15,412,305 --box 322,220,415,328 --length 1,4,8 --draw runs/demo.png
 
 quickstart: .venv/has-flexrel
 	$(BIN)/python train.py --config configs/quickstart.py --workdir runs/quickstart

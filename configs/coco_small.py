@@ -46,7 +46,7 @@ def get_config(options: str = "") -> ConfigDict:
     config.optimizer.weight_decay = 0.1
 
     config.eval.tasks += ("image_captioning", "region_captioning", "dense_captioning")
-    config.eval.dense_captioning.lengths = (7,)  # chosen on validation images: docs/evaluation.md
+    config.eval.dense_captioning.lengths = (7,)  # chosen on validation images, where longer ones gained little
     config.eval.slow_task_images = 20
     if given.slow_tasks:
         config.eval.tasks += ("region_classification_sampled", "open_ended_detection")

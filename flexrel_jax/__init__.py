@@ -6,7 +6,7 @@ The names here are the public Python API. Modules below this one are internal.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from flexrel_jax.api import Model, load

@@ -16,6 +16,7 @@ ATTRIBUTE_PREFIXES = {
     "text": "The sign says",
     "title": "The book is called",
     "author": "Written by",
-    "setting": "The photo was taken in",
+    "setting": "The photo was taken",
+    "place": "The photo was taken in",
     "notice": "Notice",
 }

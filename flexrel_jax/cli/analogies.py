@@ -6,16 +6,18 @@ import flexrel_jax
 from flexrel_jax import defaults
 from flexrel_jax.cli.model_argument import add_model
 
+EXAMPLE = 'flexrel analogies manifest.csv --output analogies'
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument(
-        "manifest", metavar="MANIFEST", help="CSV, TSV or JSON Lines: input, instruction, output, generator"
+        "manifest", metavar="MANIFEST", help="a table with the columns input, instruction, output and generator"
     )
-    parser.add_argument("--output", required=True, metavar="DIR")
+    parser.add_argument("--output", required=True, metavar="DIR", help="the folder for the results")
     parser.add_argument("--lpips", action="store_true", help="also report LPIPS, with the lpips package")
-    parser.add_argument("--siglip", default=defaults.SIGLIP, metavar="MODEL", help="default: %(default)s")
-    parser.add_argument("--dinov2", default=defaults.DINOV2, metavar="MODEL", help="default: %(default)s")
+    parser.add_argument("--siglip", default=defaults.SIGLIP, metavar="MODEL", help="embeds the images (default: %(default)s)")
+    parser.add_argument("--dinov2", default=defaults.DINOV2, metavar="MODEL", help="compares looks (default: %(default)s)")
 
 
 def run(args: argparse.Namespace) -> None:

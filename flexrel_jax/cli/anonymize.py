@@ -5,6 +5,8 @@ import argparse
 from flexrel_jax import defaults
 from flexrel_jax.cli import shared_flags
 
+EXAMPLE = 'flexrel anonymize --images photos/ --output anonymous.jsonl'
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--groups", metavar="DIR", help="one subfolder for each group of images with one logic")

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import json
+import pathlib
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +16,14 @@ from flexrel_jax.cli.model_argument import add_model
 if TYPE_CHECKING:
     from flexrel_jax.inference.caption_request import CaptionOptions
 
+EXAMPLE = 'flexrel caption --example coffee --box 170,15,412,305 --length 1,4,8'
+_EXAMPLES = {path.stem: path for path in sorted(pathlib.Path(flexrel_jax.__file__).parent.glob("demo/photos/*.jpg"))}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     shared_flags.add_images(parser, required=False)
+    parser.add_argument("--example", choices=_EXAMPLES, help="caption an included photograph, in place of IMAGE")
     region_flags.add_regions(parser, default="the whole image")
     add = parser.add_argument
     add("--point", type=point, action="append", default=[], metavar="X,Y", help="picks a likely box there; repeatable")
@@ -28,16 +33,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prefix", action="append", default=[], metavar="TEXT", help="how it starts; counts towards the length")
     attributes = ", ".join(defaults.ATTRIBUTE_PREFIXES)
     add("--attribute", action="append", default=[], metavar="NAME", help=f"ask for one word: {attributes}")
-    add("--style", choices=("caption", "label", "anonymous"), default="caption")
+    add("--style", choices=("caption", "label", "anonymous"), default="caption", help="a phrase, a class name, or one with {Placeholders}")
     add("--zoom", action="store_true", help="encode each small box again, with some context")
     add("--json", action="store_true", help="print [{image, box, length, caption, score}]")
     add("--draw", metavar="PATH", help="a .png file for one image, or a folder")
 
     add = parser.add_argument_group("more than one answer").add_argument
     add("--samples", type=positive_int, default=1, metavar="N", help="draw N captions, or give the N best beams")
-    add("--temperature", type=float, metavar="T", help="sample; above 1 the draws vary more (1)")
-    add("--top-p", type=fraction, metavar="P", help="sample from this much of the probability (0.9)")
-    add("--seed", type=int, default=0, help="decides the samples (0)")
+    add("--temperature", type=float, metavar="T", help="sample; above 1 the draws vary more (default: 1)")
+    add("--top-p", type=fraction, metavar="P", help="sample from this much of the probability (default: 0.9)")
+    add("--seed", type=int, default=0, help="decides the samples (default: 0)")
     add("--beams", type=positive_int, default=1, metavar="N", help="search with N beams, in place of greedy decoding")
 
     dataset = source_flags.add_source(parser, "--regions", "caption this dataset's own boxes, in place of IMAGE")
@@ -59,12 +64,14 @@ def run(args: argparse.Namespace) -> int:
         "temperature": args.temperature,
         "beams": args.beams,
     }
+    if args.example:
+        args.images = [*(args.images or ()), str(_EXAMPLES[args.example])]
     if args.path or args.kind:
         if args.images or args.box or args.mask or args.point or args.draw or args.json or not args.output:
             args.parser.error("--regions needs --output, and takes no IMAGE, --box, --mask, --point, --draw or --json")
         return _label_dataset(args, options)
     if not args.images:
-        args.parser.error("the following arguments are required: IMAGE, or --regions")
+        args.parser.error("the following arguments are required: IMAGE, --example or --regions")
     if args.output or args.shard:
         args.parser.error("--output and --shard go with --regions")
     return _caption_images(args, options)

@@ -44,8 +44,8 @@ def add_step(parser: argparse.ArgumentParser) -> None:
 def add_hosts(parser: argparse.ArgumentParser) -> None:
     hosts = parser.add_argument_group("several hosts (not needed on TPU VMs or under Slurm's srun)")
     hosts.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
-    hosts.add_argument("--num-processes", type=int, metavar="N")
-    hosts.add_argument("--process-id", type=int, metavar="I", help="0 to N-1")
+    hosts.add_argument("--num-processes", type=int, metavar="N", help="the number of processes in the job")
+    hosts.add_argument("--process-id", type=int, metavar="I", help="this process's number, from 0 to N-1")
 
 
 def parse_overrides(words: Sequence[str], args: argparse.Namespace) -> dict[str, str]:

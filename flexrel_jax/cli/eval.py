@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from flexrel_jax.config.schema import Config
     from flexrel_jax.evaluation.evaluator import Evaluator
 
+EXAMPLE = 'flexrel eval --workdir runs/mine --step best'
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     config_flags.add_config(parser, required=False)

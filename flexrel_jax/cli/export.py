@@ -4,9 +4,11 @@ import argparse
 
 from flexrel_jax.cli import config_flags
 
+EXAMPLE = 'flexrel export runs/mine my-model --step best'
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("workdir", metavar="WORKDIR")
+    parser.add_argument("workdir", metavar="WORKDIR", help="the run whose model to export")
     parser.add_argument("output", metavar="OUT", help="a new folder")
     config_flags.add_step(parser)
     parser.add_argument(

@@ -6,6 +6,8 @@ from flexrel_jax import defaults
 from flexrel_jax.cli import shared_flags
 from flexrel_jax.cli.arguments import fraction
 
+EXAMPLE = 'flexrel filter photos/ --positive good/ --negative bad/ --output filtered'
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared_flags.add_images(parser)
@@ -15,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     examples = parser.add_argument_group("or a classifier")
     examples.add_argument("--positive", metavar="DIR", help="examples to keep")
     examples.add_argument("--negative", metavar="DIR", help="examples to drop")
-    examples.add_argument("--threshold", type=fraction, default=0.5, help="keep scores above this (0.5)")
-    examples.add_argument("--siglip", default=defaults.SIGLIP, metavar="MODEL", help="default: %(default)s")
+    examples.add_argument("--threshold", type=fraction, default=0.5, help="keep scores above this (default: 0.5)")
+    examples.add_argument("--siglip", default=defaults.SIGLIP, metavar="MODEL", help="embeds the images (default: %(default)s)")
 
 
 def run(args: argparse.Namespace) -> None:

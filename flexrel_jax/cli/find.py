@@ -10,17 +10,18 @@ from flexrel_jax.cli import region_flags
 from flexrel_jax.cli.arguments import positive_int
 from flexrel_jax.cli.model_argument import add_model
 
+EXAMPLE = 'flexrel find photo.jpg "the dog on the left" --draw found.png'
 _SHOWN_OF_THE_DETECTORS = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add = parser.add_argument
-    add("image", metavar="IMAGE")
+    add("image", metavar="IMAGE", help="the image to look in")
     add("text", metavar="PHRASE", help='in quotes, such as "the dog on the left"')
     region_flags.add_regions(parser, default="the detector's boxes")
-    add("--detector", default=defaults.DETECTOR, metavar="MODEL", help="default: %(default)s")
-    add("--top", type=positive_int, metavar="N", help=f"default: all that are given, or else {_SHOWN_OF_THE_DETECTORS}")
+    add("--detector", default=defaults.DETECTOR, metavar="MODEL", help="finds the boxes (default: %(default)s)")
+    add("--top", type=positive_int, metavar="N", help=f"print the best N (default: all that are given, or else {_SHOWN_OF_THE_DETECTORS})")
     add("--zoom", action="store_true", help="encode each small box again, with some context")
     add("--json", action="store_true", help="print [{image, box, length, caption, score}], best first")
     add("--draw", metavar="FILE.png", help="draw the best box")

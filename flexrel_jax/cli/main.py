@@ -2,10 +2,13 @@
 
 import argparse
 import importlib
+import itertools
 import logging
 import re
 import sys
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
+from types import ModuleType
 
 import flexrel_jax
 from flexrel_jax.cli.config_flags import parse_overrides
@@ -14,28 +17,52 @@ from flexrel_jax.distributed.environment import prepare_environment
 from flexrel_jax.input_pipeline.support.bucket_errors import reaching_buckets
 from flexrel_jax.input_pipeline.support.errors import InputError
 
-COMMANDS = (
-    *("caption", "find", "describe", "ask", "serve", "similarity", "index", "search"),
-    *("train", "eval", "score", "analogies", "export", "plan", "check", "sweep"),
-    *("download", "inspect", "prepare", "localize", "filter", "anonymize"),
-)
+GROUPS = {
+    "Caption photographs": ("caption", "find", "describe", "ask", "serve"),
+    "Compare images by their logic": ("similarity", "index", "search"),
+    "Get and check data": ("download", "inspect", "prepare", "localize", "filter", "anonymize"),
+    "Train": ("train", "sweep", "export", "plan", "check"),
+    "Evaluate": ("eval", "score", "analogies"),
+}
+COMMANDS = tuple(itertools.chain(*GROUPS.values()))
 _INTERRUPTED = 130
 
 
 def build_parser() -> argparse.ArgumentParser:
-    """Builds the parser of every command. Each is a module here with `add_arguments` and `run`."""
-    parser = argparse.ArgumentParser("flexrel", description="Region captions of any length, and relational similarity.")
+    """Builds the parser of every command. Each is a module here with `EXAMPLE`, `add_arguments` and `run`."""
+    modules = {name: importlib.import_module(f"{__package__}.{name}") for name in COMMANDS}
+    parser = argparse.ArgumentParser(
+        "flexrel",
+        description=_overview(modules),
+        epilog=f"example:\n  {modules['caption'].EXAMPLE}\n\nEach command has its own --help.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=f"flexrel {flexrel_jax.__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in COMMANDS:
-        module = importlib.import_module(f"{__package__}.{name}")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True, help="one of the commands above")
+    for name, module in modules.items():
+        command = commands.add_parser(
+            name,
+            description=module.__doc__,
+            epilog=f"example:\n  {module.EXAMPLE}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
         module.add_arguments(command)
         command.set_defaults(run=module.run, parser=command)
         # So that "--box -5,0,40,40" is a value, and not an unknown flag.
         command._negative_number_matcher = re.compile(r"-\.?\d")
     parser.set_defaults(commands=commands.choices)
     return parser
+
+
+def _overview(modules: Mapping[str, ModuleType]) -> str:
+    """Lists the commands in groups, which argparse cannot do."""
+    lines = ["Captions any part of an image at any length, and finds images that share a logic."]
+    for title, names in GROUPS.items():
+        lines += ["", f"{title}:"]
+        for name in names:
+            lines += textwrap.wrap(f"{name:12}{modules[name].__doc__}", 79, initial_indent="  ", subsequent_indent=" " * 14)
+    return "\n".join(lines)
 
 
 def parse_command_line(words: Sequence[str]) -> argparse.Namespace:

@@ -20,6 +20,8 @@ def with_model(command: argparse.ArgumentParser, words: Sequence[str]) -> list[s
     args, left_over = command.parse_known_args(with_default)
     if getattr(args, "path", "") or getattr(args, "kind", ""):  # a dataset takes the place of the images
         names_one = bool(args.images) and _starts_with_model([*args.images, "the dataset"])
+    elif getattr(args, "example", ""):
+        names_one = bool(args.images) and _starts_with_model([*args.images, "the example"])
     elif getattr(args, "pairs", ""):
         names_one = bool(args.a) and _starts_with_model([args.a, "the table"])
     elif hasattr(args, "images"):

@@ -13,13 +13,15 @@ from flexrel_jax.distributed.environment import prepare_to_compile_only
 if TYPE_CHECKING:
     from flexrel_jax.preflight.plan import Plan
 
+EXAMPLE = 'flexrel plan --config flexrel_so400m --topology v5e:16x16'
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     config_flags.add_config(parser)
-    parser.add_argument("--topology", required=True, help="such as v5e:16x16, v5p:4x4x4 or v6e:16x16")
+    parser.add_argument("--topology", required=True, help="the slice, such as v5e:16x16, v5p:4x4x4 or v6e:16x16")
     parser.add_argument("--slices", type=positive_int, default=1, metavar="N", help="that many such slices")
-    parser.add_argument("--utilisation", type=fraction, default=0.4, help="the share of peak FLOP/s to assume (0.4)")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--utilisation", type=fraction, default=0.4, help="the share of peak FLOP/s to assume (default: 0.4)")
+    parser.add_argument("--json", action="store_true", help="print the plan as JSON")
 
 
 def _gib(size: int | None) -> str:
@@ -59,18 +61,18 @@ def _print_plan(result: "Plan", steps: int) -> None:
     lines = {
         "Slice": f"{result.topology}: {result.devices} chips as {mesh}, batch {result.batch_size}",
         "Fits": f"{'yes' if result.fits else 'NO'}{estimate}",
-        "Memory a chip": f"{_gib(result.memory_bytes_per_device)} of {_gib(result.memory_limit_bytes)}{estimate}",
-        "Evaluation": f"{_gib(result.evaluation_bytes_per_device)} a chip{estimate}",
-        "State a chip": f"{_gib(result.state_bytes_per_device)} (replicated: {_gib(result.state_bytes_replicated)})",
+        "Memory per chip": f"{_gib(result.memory_bytes_per_device)} of {_gib(result.memory_limit_bytes)}{estimate}",
+        "Evaluation": f"{_gib(result.evaluation_bytes_per_device)} per chip{estimate}",
+        "State per chip": f"{_gib(result.state_bytes_per_device)} (replicated: {_gib(result.state_bytes_replicated)})",
         "Collectives": collectives or "-",
-        "FLOPs a step": f"{result.flops_per_step:.3g}",
+        "FLOPs per step": f"{result.flops_per_step:.3g}",
         "Time": f"{_duration(result.days)} for {steps:,} steps, assuming {result.utilisation:.0%} utilisation",
         "Chip-hours": "unknown" if result.days is None else f"{24 * result.days * result.devices:,.0f}",
         "Epochs": ", ".join(epochs) or "-",
     }
     for label, value in lines.items():
-        print(f"{label:15}{value}")
+        print(f"{label:17}{value}")
     for change in result.advice:
-        print(f"{'Try':15}{change}")
+        print(f"{'Try':17}{change}")
     if result.memory_is_estimated:
         print("\nMemory is estimated from shapes. For the compiler's own figures, run: pip install '.[tpu]'")

@@ -8,16 +8,18 @@ from flexrel_jax.cli import shared_flags
 from flexrel_jax.cli.arguments import box, positive_int
 from flexrel_jax.cli.model_argument import add_model
 
+EXAMPLE = 'flexrel search --index photos.index --image query.jpg --draw results.png'
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument("--index", required=True, metavar="DIR")
+    parser.add_argument("--index", required=True, metavar="DIR", help="an index from `flexrel index`")
     query = parser.add_mutually_exclusive_group(required=True)
-    query.add_argument("--image", metavar="FILE")
-    query.add_argument("--text", help='such as "{Subject} inside {Object}"')
+    query.add_argument("--image", metavar="FILE", help="find what shares this image's logic")
+    query.add_argument("--text", help='find what fits an anonymous caption, such as "{Subject} inside {Object}"')
     parser.add_argument("--box", type=box, metavar="X0,Y0,X1,Y1", help="a part of --image, in pixels")
     shared_flags.add_appearance(parser)
-    parser.add_argument("--top", type=positive_int, default=7, metavar="N", help="default: 7")
+    parser.add_argument("--top", type=positive_int, default=7, metavar="N", help="the number of matches (default: 7)")
     parser.add_argument("--json", action="store_true", help="print [{image, score, relational, appearance, box}]")
     parser.add_argument("--draw", metavar="FILE.png", help="draw the query and the results")
 

@@ -12,13 +12,15 @@ from flexrel_jax.cli.model_argument import add_model
 if TYPE_CHECKING:
     from flexrel_jax.api import Model
 
+EXAMPLE = 'flexrel similarity match.jpg banana.jpg'
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add = parser.add_argument
     # With nargs="?", a flag before the images would hide them.
-    add("a", metavar="A").required = False
-    add("b", metavar="B").required = False
+    add("a", metavar="A", help="the first image").required = False
+    add("b", metavar="B", help="the second image").required = False
     add("--box-a", type=box, metavar="X0,Y0,X1,Y1", help="a part of A, in pixels")
     add("--box-b", type=box, metavar="X0,Y0,X1,Y1", help="a part of B, in pixels")
     add("--pairs", metavar="TABLE", help="in place of A and B: a table with the columns a, b and maybe box_a, box_b")
