@@ -18,7 +18,7 @@ from flexrel_jax.models.weights import Weights, variables
 from flexrel_jax.training.program import TrainProgram
 
 OutOfMemory = jax.errors.JaxRuntimeError
-# The defaults, except that nothing is recomputed in the backward pass, as nothing is in the peers.
+# The defaults, except that no product is computed again in the backward pass, as none is in the peers.
 COMPUTE = ComputeConfig(remat="none")
 _SPECIAL = SpecialTokens.starting_at(0)
 
@@ -78,12 +78,13 @@ def _training(program: TrainProgram) -> Callable[[], object]:
 
 def _decoding(program: TrainProgram) -> Callable[[], object]:
     model = program.model
-    weights = jax.device_put(variables(_random_weights(program)), meshes.replicated(program.mesh))
+    drawn = _random_weights(program)
+    drawn["caption_head/bias"][_SPECIAL.end] = -1e4  # every caption goes on to the last step, as the peers' do
+    weights = jax.device_put(variables(drawn), meshes.replicated(program.mesh))
     rows = _batch(program)
     boxes = programs.BoxBatch(jnp.arange(len(rows.image)), rows.regions)
     is_text = jnp.arange(model.config.vocab_size) >= SPECIAL_TOKEN_COUNT
     kinds = TokenKinds(text=is_text, starts_word=is_text, bare_space=jnp.zeros_like(is_text))
-    # LENGTH-64 and an exact length keep every caption going to the last step, as the peers' do.
     forced = jnp.array([[_SPECIAL.length(MAX_WORDS)] + [decoding.FREE] * DECODED_TOKENS])
     prompts = decoding.Prompts(forced, jnp.ones((1, MAX_WORDS), bool))
 
@@ -91,7 +92,7 @@ def _decoding(program: TrainProgram) -> Callable[[], object]:
         with meshes.tracing_for(program.mesh):
             scene = programs.scene_of_pixels(model, weights, rows.image)
             decoded = programs.generate(
-                model, weights, scene, boxes, prompts=prompts, kinds=kinds, special=_SPECIAL, draws=None, exact=True
+                model, weights, scene, boxes, prompts=prompts, kinds=kinds, special=_SPECIAL, draws=None, exact=False
             )
         return np.asarray(decoded.tokens)
 

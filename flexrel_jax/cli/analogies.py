@@ -6,7 +6,7 @@ import flexrel_jax
 from flexrel_jax import defaults
 from flexrel_jax.cli.model_argument import add_model
 
-EXAMPLE = 'flexrel analogies manifest.csv --output analogies'
+EXAMPLE = "flexrel analogies manifest.csv --output analogies"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--output", required=True, metavar="DIR", help="the folder for the results")
     parser.add_argument("--lpips", action="store_true", help="also report LPIPS, with the lpips package")
-    parser.add_argument("--siglip", default=defaults.SIGLIP, metavar="MODEL", help="embeds the images (default: %(default)s)")
-    parser.add_argument("--dinov2", default=defaults.DINOV2, metavar="MODEL", help="compares looks (default: %(default)s)")
+    parser.add_argument(
+        "--siglip", default=defaults.SIGLIP, metavar="MODEL", help="embeds the images (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--dinov2", default=defaults.DINOV2, metavar="MODEL", help="compares looks (default: %(default)s)"
+    )
 
 
 def run(args: argparse.Namespace) -> None:

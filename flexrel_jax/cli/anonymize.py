@@ -5,7 +5,7 @@ import argparse
 from flexrel_jax import defaults
 from flexrel_jax.cli import shared_flags
 
-EXAMPLE = 'flexrel anonymize --images photos/ --output anonymous.jsonl'
+EXAMPLE = "flexrel anonymize --images photos/ --output anonymous.jsonl"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

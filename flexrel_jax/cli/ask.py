@@ -21,8 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--one-word", action="store_true", help="ask for one word, as the benchmarks do")
     parser.add_argument("--show-prompt", action="store_true", help="print what is sent; works without --endpoint")
-    parser.add_argument("--max-boxes", type=positive_int, default=12, metavar="N", help="describe at most this many (default: 12)")
-    parser.add_argument("--detector", default=defaults.DETECTOR, metavar="MODEL", help="finds the boxes (default: %(default)s)")
+    parser.add_argument(
+        "--max-boxes", type=positive_int, default=12, metavar="N", help="describe at most this many (default: 12)"
+    )
+    parser.add_argument(
+        "--detector", default=defaults.DETECTOR, metavar="MODEL", help="finds the boxes (default: %(default)s)"
+    )
     shared_flags.add_language_model(parser)
 
 

@@ -16,7 +16,7 @@ from flexrel_jax.cli.model_argument import add_model
 if TYPE_CHECKING:
     from flexrel_jax.inference.caption_request import CaptionOptions
 
-EXAMPLE = 'flexrel caption --example coffee --box 170,15,412,305 --length 1,4,8'
+EXAMPLE = "flexrel caption --example coffee --box 170,15,412,305 --length 1,4,8"
 _EXAMPLES = {path.stem: path for path in sorted(pathlib.Path(flexrel_jax.__file__).parent.glob("demo/photos/*.jpg"))}
 
 
@@ -33,7 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prefix", action="append", default=[], metavar="TEXT", help="how it starts; counts towards the length")
     attributes = ", ".join(defaults.ATTRIBUTE_PREFIXES)
     add("--attribute", action="append", default=[], metavar="NAME", help=f"ask for one word: {attributes}")
-    add("--style", choices=("caption", "label", "anonymous"), default="caption", help="a phrase, a class name, or one with {Placeholders}")
+    add(
+        "--style",
+        choices=("caption", "label", "anonymous"),
+        default="caption",
+        help="a phrase, a class name, or one with {Placeholders}",
+    )
     add("--zoom", action="store_true", help="encode each small box again, with some context")
     add("--json", action="store_true", help="print [{image, box, length, caption, score}]")
     add("--draw", metavar="PATH", help="a .png file for one image, or a folder")

@@ -14,7 +14,7 @@ from flexrel_jax.cli import config_flags
 if TYPE_CHECKING:
     from flexrel_jax.preflight.findings import Report
 
-EXAMPLE = 'flexrel check --config flexrel_so400m'
+EXAMPLE = "flexrel check --config flexrel_so400m"
 _STDOUT = 1
 _STDERR = 2
 

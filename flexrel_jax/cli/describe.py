@@ -10,7 +10,7 @@ from flexrel_jax.cli import shared_flags
 from flexrel_jax.cli.arguments import lengths, positive_int
 from flexrel_jax.cli.model_argument import add_model
 
-EXAMPLE = 'flexrel describe photos/ --output regions.jsonl --draw drawn/'
+EXAMPLE = "flexrel describe photos/ --output regions.jsonl --draw drawn/"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +18,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared_flags.add_images(parser)
     parser.add_argument("--output", metavar="FILE", help="a new regions file (default: print its lines)")
     parser.add_argument("--draw", metavar="PATH", help="a .png file for one image, or a folder")
-    parser.add_argument("--length", type=lengths, default=defaults.DESCRIBE_LENGTHS, metavar="2,4,7", help="each box's captions, in words (default: 2,4,7)")
-    parser.add_argument("--max-boxes", type=positive_int, default=8, metavar="N", help="describe at most this many (default: 8)")
-    parser.add_argument("--detector", default=defaults.DETECTOR, metavar="MODEL", help="finds the boxes (default: %(default)s)")
+    parser.add_argument(
+        "--length",
+        type=lengths,
+        default=defaults.DESCRIBE_LENGTHS,
+        metavar="2,4,7",
+        help="each box's captions, in words (default: 2,4,7)",
+    )
+    parser.add_argument(
+        "--max-boxes", type=positive_int, default=8, metavar="N", help="describe at most this many (default: 8)"
+    )
+    parser.add_argument(
+        "--detector", default=defaults.DETECTOR, metavar="MODEL", help="finds the boxes (default: %(default)s)"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -11,7 +11,7 @@ from flexrel_jax.input_pipeline.support.errors import unknown_name
 if TYPE_CHECKING:
     from flexrel_jax.downloads.dataset_folder import DatasetFolder
 
-EXAMPLE = 'flexrel download coco --parts annotations,val2017 --output data/coco'
+EXAMPLE = "flexrel download coco --parts annotations,val2017 --output data/coco"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from flexrel_jax.config.schema import Config
     from flexrel_jax.evaluation.evaluator import Evaluator
 
-EXAMPLE = 'flexrel eval --workdir runs/mine --step best'
+EXAMPLE = "flexrel eval --workdir runs/mine --step best"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

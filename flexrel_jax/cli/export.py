@@ -4,7 +4,7 @@ import argparse
 
 from flexrel_jax.cli import config_flags
 
-EXAMPLE = 'flexrel export runs/mine my-model --step best'
+EXAMPLE = "flexrel export runs/mine my-model --step best"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

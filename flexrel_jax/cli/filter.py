@@ -6,7 +6,7 @@ from flexrel_jax import defaults
 from flexrel_jax.cli import shared_flags
 from flexrel_jax.cli.arguments import fraction
 
-EXAMPLE = 'flexrel filter photos/ --positive good/ --negative bad/ --output filtered'
+EXAMPLE = "flexrel filter photos/ --positive good/ --negative bad/ --output filtered"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     examples.add_argument("--positive", metavar="DIR", help="examples to keep")
     examples.add_argument("--negative", metavar="DIR", help="examples to drop")
     examples.add_argument("--threshold", type=fraction, default=0.5, help="keep scores above this (default: 0.5)")
-    examples.add_argument("--siglip", default=defaults.SIGLIP, metavar="MODEL", help="embeds the images (default: %(default)s)")
+    examples.add_argument(
+        "--siglip", default=defaults.SIGLIP, metavar="MODEL", help="embeds the images (default: %(default)s)"
+    )
 
 
 def run(args: argparse.Namespace) -> None:

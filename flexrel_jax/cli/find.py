@@ -21,7 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("text", metavar="PHRASE", help='in quotes, such as "the dog on the left"')
     region_flags.add_regions(parser, default="the detector's boxes")
     add("--detector", default=defaults.DETECTOR, metavar="MODEL", help="finds the boxes (default: %(default)s)")
-    add("--top", type=positive_int, metavar="N", help=f"print the best N (default: all that are given, or else {_SHOWN_OF_THE_DETECTORS})")
+    add(
+        "--top",
+        type=positive_int,
+        metavar="N",
+        help=f"print the best N (default: all that are given, or else {_SHOWN_OF_THE_DETECTORS})",
+    )
     add("--zoom", action="store_true", help="encode each small box again, with some context")
     add("--json", action="store_true", help="print [{image, box, length, caption, score}], best first")
     add("--draw", metavar="FILE.png", help="draw the best box")

@@ -9,7 +9,7 @@ from flexrel_jax.cli import shared_flags, source_flags
 from flexrel_jax.cli.arguments import positive_int
 from flexrel_jax.cli.model_argument import add_model
 
-EXAMPLE = 'flexrel index photos/ --index photos.index'
+EXAMPLE = "flexrel index photos/ --index photos.index"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--index", required=True, metavar="DIR", help="the index to make, or to bring up to date")
     parser.add_argument("--prune", action="store_true", help="drop the entries whose files are gone")
     parser.add_argument("--boxes", type=positive_int, metavar="N", help="also index each image's N likeliest objects")
-    parser.add_argument("--detector", default=defaults.DETECTOR, metavar="MODEL", help="finds the boxes (default: %(default)s)")
+    parser.add_argument(
+        "--detector", default=defaults.DETECTOR, metavar="MODEL", help="finds the boxes (default: %(default)s)"
+    )
     source_flags.add_source(parser, "--regions", "index this dataset's own boxes, in place of IMAGE")
 
 

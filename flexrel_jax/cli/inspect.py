@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from flexrel_jax.curation.inspection import Inspection
     from flexrel_jax.input_pipeline.sources.base import SourceConfig
 
-EXAMPLE = 'flexrel inspect boxes.csv --images photos/'
+EXAMPLE = "flexrel inspect boxes.csv --images photos/"
 _LABELS_SHOWN = 8
 _LONGEST_SHOWN = 16  # words; longer captions share a line
 _BAR_WIDTH = 40
@@ -24,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source_flags.add_source(parser)
     parser.add_argument("--config", metavar="FILE[:k=v,...]", help="inspect each source of this config instead")
     parser.add_argument("--sample", type=positive_int, default=2000, metavar="N", help="images to read (default: 2000)")
-    parser.add_argument("--output", default="inspection", metavar="DIR", help="for the pictures (default: ./inspection)")
+    parser.add_argument(
+        "--output", default="inspection", metavar="DIR", help="for the pictures (default: ./inspection)"
+    )
     parser.add_argument("--json", action="store_true", help="print a list with an entry for each source")
 
 

@@ -6,23 +6,37 @@ from typing import Any
 from flexrel_jax import defaults
 from flexrel_jax.cli.arguments import fraction, positive_int, shard
 
-EXAMPLE = 'flexrel localize --captions pairs.csv --images photos/ --output localized'
+EXAMPLE = "flexrel localize --captions pairs.csv --images photos/ --output localized"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     layouts = "COCO captions, a .csv, .tsv, .jsonl or .tar file, or a folder of tars or of images with .txt files"
     parser.add_argument("--captions", metavar="PATH", help=f"{layouts} (default: --images)")
     parser.add_argument("--images", metavar="DIR", help="where relative image paths start (default: beside PATH)")
-    parser.add_argument("--output", required=True, metavar="DIR", help="the folder for the results; run again to carry on")
-    parser.add_argument("--model", default=defaults.DETECTOR, help="an OWL-ViT or OWLv2 id or folder (default: %(default)s)")
-    parser.add_argument("--threshold", type=fraction, default=0.1, help="keep boxes that score above this (default: 0.1)")
-    parser.add_argument("--boxes-per-phrase", type=positive_int, default=1, metavar="N", help="keep a phrase's best N (default: 1)")
+    parser.add_argument(
+        "--output", required=True, metavar="DIR", help="the folder for the results; run again to carry on"
+    )
+    parser.add_argument(
+        "--model", default=defaults.DETECTOR, help="an OWL-ViT or OWLv2 id or folder (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--threshold", type=fraction, default=0.1, help="keep boxes that score above this (default: 0.1)"
+    )
+    parser.add_argument(
+        "--boxes-per-phrase", type=positive_int, default=1, metavar="N", help="keep a phrase's best N (default: 1)"
+    )
     parser.add_argument("--filter", choices=("paper", "strict"), default="paper", help="strict keeps whole phrases")
     parser.add_argument("--word-lists", metavar="DIR", help="files that replace the filter's word lists")
-    parser.add_argument("--image-column", metavar="NAME", help="the column of images, if not image, file_name, path or the like")
-    parser.add_argument("--text-column", metavar="NAME", help="the column of texts, if not caption, text, alt or the like")
+    parser.add_argument(
+        "--image-column", metavar="NAME", help="the column of images, if not image, file_name, path or the like"
+    )
+    parser.add_argument(
+        "--text-column", metavar="NAME", help="the column of texts, if not caption, text, alt or the like"
+    )
     parser.add_argument("--shard", type=shard, default=(0, 1), metavar="I/N", help="this host's share, 0/N to N-1/N")
-    parser.add_argument("--images-per-file", type=positive_int, default=100, metavar="N", help="inputs per output file (default: 100)")
+    parser.add_argument(
+        "--images-per-file", type=positive_int, default=100, metavar="N", help="inputs per output file (default: 100)"
+    )
 
 
 def _print_statistics(report: dict[str, Any]) -> None:

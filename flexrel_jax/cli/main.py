@@ -61,7 +61,9 @@ def _overview(modules: Mapping[str, ModuleType]) -> str:
     for title, names in GROUPS.items():
         lines += ["", f"{title}:"]
         for name in names:
-            lines += textwrap.wrap(f"{name:12}{modules[name].__doc__}", 79, initial_indent="  ", subsequent_indent=" " * 14)
+            lines += textwrap.wrap(
+                f"{name:12}{modules[name].__doc__}", 79, initial_indent="  ", subsequent_indent=" " * 14
+            )
     return "\n".join(lines)
 
 

@@ -13,14 +13,16 @@ from flexrel_jax.distributed.environment import prepare_to_compile_only
 if TYPE_CHECKING:
     from flexrel_jax.preflight.plan import Plan
 
-EXAMPLE = 'flexrel plan --config flexrel_so400m --topology v5e:16x16'
+EXAMPLE = "flexrel plan --config flexrel_so400m --topology v5e:16x16"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     config_flags.add_config(parser)
     parser.add_argument("--topology", required=True, help="the slice, such as v5e:16x16, v5p:4x4x4 or v6e:16x16")
     parser.add_argument("--slices", type=positive_int, default=1, metavar="N", help="that many such slices")
-    parser.add_argument("--utilisation", type=fraction, default=0.4, help="the share of peak FLOP/s to assume (default: 0.4)")
+    parser.add_argument(
+        "--utilisation", type=fraction, default=0.4, help="the share of peak FLOP/s to assume (default: 0.4)"
+    )
     parser.add_argument("--json", action="store_true", help="print the plan as JSON")
 
 

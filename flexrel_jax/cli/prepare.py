@@ -5,14 +5,16 @@ import argparse
 from flexrel_jax.cli import source_flags
 from flexrel_jax.cli.arguments import positive_int, shard
 
-EXAMPLE = 'flexrel prepare --kind vg --path data/vg --output gs://bucket/vg'
+EXAMPLE = "flexrel prepare --kind vg --path data/vg --output gs://bucket/vg"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     source_flags.add_source(parser)
     parser.add_argument("--output", required=True, metavar="DIR", help="local or gs://; run again to add a split")
     parser.add_argument("--output-split", metavar="NAME", help="store the split under another name")
-    parser.add_argument("--shard-size", type=positive_int, default=1024, metavar="N", help="images per shard (default: 1024)")
+    parser.add_argument(
+        "--shard-size", type=positive_int, default=1024, metavar="N", help="images per shard (default: 1024)"
+    )
     parser.add_argument(
         "--image-size", type=positive_int, default=0, metavar="PIXELS", help="shrink each image's shorter side to this"
     )

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-EXAMPLE = 'flexrel score densecap --ground-truth data/vg --predictions mine.json'
+EXAMPLE = "flexrel score densecap --ground-truth data/vg --predictions mine.json"
 # For each kind of score: the help of its ground truth, and of its predictions.
 _KINDS = {
     "densecap": (
@@ -24,7 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         command.add_argument("--predictions", required=True, metavar="FILE", help=predictions)
         if kind == "densecap":
             command.add_argument(
-                "--frame", choices=("pixels", "grit"), default="pixels", help="the boxes' unit; GRiT scales them to a long side of 720"
+                "--frame",
+                choices=("pixels", "grit"),
+                default="pixels",
+                help="the boxes' unit; GRiT scales them to a long side of 720",
             )
             command.add_argument("--split", default="test", help="for a Visual Genome folder: test, val, train or all")
         if kind == "vqa":

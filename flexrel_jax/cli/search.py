@@ -8,7 +8,7 @@ from flexrel_jax.cli import shared_flags
 from flexrel_jax.cli.arguments import box, positive_int
 from flexrel_jax.cli.model_argument import add_model
 
-EXAMPLE = 'flexrel search --index photos.index --image query.jpg --draw results.png'
+EXAMPLE = "flexrel search --index photos.index --image query.jpg --draw results.png"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

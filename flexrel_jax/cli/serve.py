@@ -7,7 +7,7 @@ from flexrel_jax import defaults
 from flexrel_jax.cli import shared_flags
 from flexrel_jax.cli.model_argument import add_model
 
-EXAMPLE = 'flexrel serve --port 7860'
+EXAMPLE = "flexrel serve --port 7860"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,9 +15,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s). There is no login"
     )
-    parser.add_argument("--port", type=int, choices=range(2**16), default=7860, metavar="N", help="the port to listen on (default: 7860)")
+    parser.add_argument(
+        "--port",
+        type=int,
+        choices=range(2**16),
+        default=7860,
+        metavar="N",
+        help="the port to listen on (default: 7860)",
+    )
     parser.add_argument("--index", metavar="DIR", help="from `flexrel index`, to find similar images in")
-    parser.add_argument("--detector", default=defaults.DETECTOR, metavar="MODEL", help="finds the boxes (default: %(default)s)")
+    parser.add_argument(
+        "--detector", default=defaults.DETECTOR, metavar="MODEL", help="finds the boxes (default: %(default)s)"
+    )
     shared_flags.add_language_model(parser)
 
 

@@ -24,10 +24,27 @@ def add_language_model(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--endpoint", metavar="URL", help="OpenAI-compatible, such as http://127.0.0.1:8000/v1")
     group.add_argument("--llm", default="", metavar="NAME", help="the model's name there")
     group.add_argument("--concurrency", type=positive_int, default=4, metavar="N", help="requests at once (default: 4)")
-    group.add_argument("--timeout", type=positive_int, default=120, metavar="SECONDS", help="the time that a request may take (default: 120)")
-    group.add_argument("--retries", type=int, choices=range(11), default=3, metavar="N", help="how often to repeat a failed request (default: 3)")
     group.add_argument(
-        "--max-tokens", type=positive_int, default=4096, metavar="N", help="the longest reply, thinking included (default: 4096)"
+        "--timeout",
+        type=positive_int,
+        default=120,
+        metavar="SECONDS",
+        help="the time that a request may take (default: 120)",
+    )
+    group.add_argument(
+        "--retries",
+        type=int,
+        choices=range(11),
+        default=3,
+        metavar="N",
+        help="how often to repeat a failed request (default: 3)",
+    )
+    group.add_argument(
+        "--max-tokens",
+        type=positive_int,
+        default=4096,
+        metavar="N",
+        help="the longest reply, thinking included (default: 4096)",
     )
 
 

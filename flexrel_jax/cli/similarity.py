@@ -12,7 +12,7 @@ from flexrel_jax.cli.model_argument import add_model
 if TYPE_CHECKING:
     from flexrel_jax.api import Model
 
-EXAMPLE = 'flexrel similarity match.jpg banana.jpg'
+EXAMPLE = "flexrel similarity match.jpg banana.jpg"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

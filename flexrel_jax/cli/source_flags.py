@@ -23,12 +23,27 @@ def add_source(
     add("--annotations", type=comma_list, default=(), metavar="A,B", help="which of its files to read")
     add("--exclude-test-of", default="", metavar="DIR", help="drop this other dataset's test images")
     add("--max-images", type=positive_int, default=0, metavar="N", help="read only the first N images")
-    add("--box-format", choices=("xyxy", "xywh", "cxcywh"), default="", help="corners, corner and size, or centre and size (default: the kind's usual one)")
-    add("--box-unit", choices=("pixels", "fractions", "thousandths"), default="", help="the boxes' unit (default: the kind's usual one)")
+    add(
+        "--box-format",
+        choices=("xyxy", "xywh", "cxcywh"),
+        default="",
+        help="corners, corner and size, or centre and size (default: the kind's usual one)",
+    )
+    add(
+        "--box-unit",
+        choices=("pixels", "fractions", "thousandths"),
+        default="",
+        help="the boxes' unit (default: the kind's usual one)",
+    )
     add("--no-check-boxes", dest="check_boxes", action="store_false", help="take boxes that do not fit their images")
     add("--holdout", type=fraction, default=0.0, metavar="SHARE", help="make this share of the images the split val")
     add("--image-column", default="", metavar="NAME", help="the table's column of images")
-    add("--text-column", default="", metavar="NAME", help="the table's column of texts, or the attribute of a CVAT export")
+    add(
+        "--text-column",
+        default="",
+        metavar="NAME",
+        help="the table's column of texts, or the attribute of a CVAT export",
+    )
     return group
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from flexrel_jax.cli import config_flags
 
-EXAMPLE = 'flexrel sweep --config quickstart --config.total_steps=200 --workdir runs/sweep'
+EXAMPLE = "flexrel sweep --config quickstart --config.total_steps=200 --workdir runs/sweep"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from flexrel_jax.config.schema import Config
     from flexrel_jax.storage.workdir import Workdir
 
-EXAMPLE = 'flexrel train --config regions:train=my_export,holdout=0.1,init_from=flexrel-256m --workdir runs/mine'
+EXAMPLE = "flexrel train --config regions:train=my_export,holdout=0.1,init_from=flexrel-256m --workdir runs/mine"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

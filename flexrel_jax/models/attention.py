@@ -6,6 +6,7 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from flexrel_jax.models import splash
@@ -18,6 +19,7 @@ from flexrel_jax.models.rotary import Rotation
 # Groups are sequences that cannot see each other, but share their batch entry's prefix.
 Mask = Bool[Array, "#batch #groups #queries keys"]
 Heads = Float[Array, "batch groups heads queries head_size"]
+_ByHead = Float[Array, "batch heads groups queries head_size"]
 
 _HIDDEN = -1e30  # not infinity, so that a query that sees no key gives no NaN
 
@@ -53,8 +55,21 @@ class _Part(NamedTuple):
     """Some of the keys that one softmax covers."""
 
     key_values: KeyValues
-    axes: str  # for einsum: "bh" if an entry's groups share the keys, and "bgh" if each has its own
     mask: Mask | None
+    is_shared: bool  # whether an entry's groups share these keys, or each has its own
+
+    def logits(self, queries: _ByHead) -> Float[Array, "batch heads groups queries keys"]:
+        logits = self._product("qd", "kd", "qk", queries, self.key_values.keys, jnp.float32)
+        return logits if self.mask is None else jnp.where(self.mask[:, None], logits, _HIDDEN)
+
+    def mix(self, weights: Float[Array, "batch heads groups queries keys"]) -> _ByHead:
+        return self._product("qk", "kd", "qd", weights, self.key_values.values, weights.dtype)
+
+    def _product(self, left: str, right: str, out: str, by_head: Array, stored: Array, result_type: DTypeLike) -> Array:
+        """Multiplies in the stored keys' own order of axes, so that neither they nor a prefix's logits are copied."""
+        if self.is_shared:
+            return product(f"bhg{left},bh{right}->bhg{out}", by_head, stored, result_type)
+        return product(f"bgh{left},bgh{right}->bgh{out}", by_head.swapaxes(1, 2), stored, result_type).swapaxes(1, 2)
 
 
 def attend(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory) -> Heads:
@@ -70,24 +85,23 @@ def attend(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory
     """
     parts = []
     if memory.past is not None:
-        parts.append(_Part(memory.past, "bgh", memory.past_mask))
+        parts.append(_Part(memory.past, memory.past_mask, is_shared=False))
     if memory.spill_mask is not None:
         block_before = jax.tree.map(lambda array: jnp.roll(array, 1, axis=1), current)
-        parts.append(_Part(block_before, "bgh", memory.spill_mask))
-    parts.append(_Part(current, "bgh", mask))
+        parts.append(_Part(block_before, memory.spill_mask, is_shared=False))
+    parts.append(_Part(current, mask, is_shared=False))
     if memory.prefix is not None:
-        parts.append(_Part(memory.prefix, "bh", None))
+        parts.append(_Part(memory.prefix, None, is_shared=True))
     if memory.regions is not None:
-        parts.append(_Part(memory.regions, "bh", memory.region_mask))
+        parts.append(_Part(memory.regions, memory.region_mask, is_shared=True))
 
     # The heads that share keys become more queries of one head, so that the keys are not copied for them either.
     shape = queries.shape
     queries = queries.reshape(*shape[:2], current.keys.shape[-3], -1, shape[-1])
     parts = [part._replace(mask=_repeat_rows(part.mask, queries.shape[-2])) for part in parts]
 
-    # With heads before groups, the logits of shared keys come from one plain product, and are never transposed.
     queries = queries.swapaxes(1, 2) * queries.shape[-1] ** -0.5
-    logits = [_logits(queries, part) for part in parts]
+    logits = [part.logits(queries) for part in parts]
     peaks = jnp.stack([part_logits.max(-1, keepdims=True) for part_logits in logits])
     peak = jax.lax.stop_gradient(peaks.max(0))
 
@@ -96,20 +110,12 @@ def attend(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory
     for part, part_logits in zip(parts, logits, strict=True):
         weights = jnp.exp(part_logits - peak)
         total += weights.sum(-1, keepdims=True)
-        mixed += product(f"bhgqk,{part.axes}kd->bhgqd", weights.astype(queries.dtype), part.key_values.values)
+        mixed += part.mix(weights.astype(queries.dtype))
     return (mixed / total).astype(queries.dtype).swapaxes(1, 2).reshape(shape)
 
 
 def _repeat_rows(mask: Mask | None, rows: int) -> Mask | None:
     return None if mask is None else jnp.tile(mask, (1, 1, rows // mask.shape[-2], 1))
-
-
-def _logits(
-    queries: Float[Array, "batch heads groups queries head_size"], part: _Part
-) -> Float[Array, "batch heads groups queries keys"]:
-    keys = part.key_values.keys
-    logits = product(f"bhgqd,{part.axes}kd->bhgqk", queries, keys, result_type=jnp.float32)
-    return logits if part.mask is None else jnp.where(part.mask[:, None], logits, _HIDDEN)
 
 
 def attend_fused(queries: Heads, current: KeyValues, mask: Mask | None, memory: Memory, kernel: str) -> Heads:

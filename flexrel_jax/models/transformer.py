@@ -15,6 +15,7 @@ from flexrel_jax.models.axes import constrain
 from flexrel_jax.models.config import ComputeConfig, TowerSize
 from flexrel_jax.models.layers import dense, layer_norm, rms_norm
 from flexrel_jax.models.lora import low_rank_updates
+from flexrel_jax.models.products import compiling_for_cpu
 from flexrel_jax.models.rotary import Rotation
 
 Tokens = Float[Array, "batch groups tokens width"]
@@ -115,6 +116,16 @@ class Transformer(nn.Module):
         return Block(self.size, self.compute, self.style, parent=None)
 
     @nn.nowrap
+    def _remat_policy(self) -> Callable[..., bool] | None:
+        """What a layer keeps for the backward pass, if not everything.
+
+        A scan copies all that it keeps. On a CPU that takes longer than repeating the cheap steps between products.
+        """
+        if self.compute.remat != "none":
+            return _REMAT_POLICIES[self.compute.remat]
+        return jax.checkpoint_policies.dots_saveable if self.compute.scan and compiling_for_cpu() else None
+
+    @nn.nowrap
     def _init_layers(self) -> Any:
         x = jnp.zeros((1, 1, 1, self.size.width), self.compute.dtype)
         keys = jax.random.split(self.make_rng("params"), self.size.depth)
@@ -155,8 +166,7 @@ class Transformer(nn.Module):
                 return run_block(x, layer)
             return jax.lax.cond(layer.is_last, lambda: (x, run_block(x, layer)[1]), lambda: run_block(x, layer))
 
-        if self.compute.remat != "none":
-            policy = _REMAT_POLICIES[self.compute.remat]
+        if policy := self._remat_policy():
             run_layer = jax.checkpoint(run_layer, policy=policy, prevent_cse=not self.compute.scan)
         x = constrain(x.astype(self.compute.dtype), "batch")
         is_last = jnp.arange(self.size.depth) == self.size.depth - 1
