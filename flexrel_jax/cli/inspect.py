@@ -21,7 +21,8 @@ _BAR_WIDTH = 40
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", nargs="?", metavar="PATH", help="the same as --path")
-    source_flags.add_source(parser)
+    dataset = source_flags.add_source(parser)
+    dataset.add_argument("--boxes-only", action="store_true", help="also read boxes that have no text yet")
     parser.add_argument("--config", metavar="FILE[:k=v,...]", help="inspect each source of this config instead")
     parser.add_argument("--sample", type=positive_int, default=2000, metavar="N", help="images to read (default: 2000)")
     parser.add_argument(
@@ -38,6 +39,8 @@ def run(args: argparse.Namespace) -> int:
     for name, config in _sources(args).items():
         sheet = as_path(args.output) / (re.sub(r"[^\w-]", "_", name) + ".png")
         inspections.append(inspect_source(config, args.sample, sheet))
+        if args.config and not args.json:
+            print(f"{name}: ", end="")
         if not args.json:
             _print(inspections[-1])
     if args.json:

@@ -64,6 +64,11 @@ def _train(file: "ConfigFile", args: argparse.Namespace) -> int:
         print_outcome(evaluator)
         _print_best(config, workdir)
         _print_next_steps(config, args.workdir, example_image=workdir.evaluation / "example.png")
+    elif processes.is_lead():
+        print(
+            f"Saved step {trainer.step} in {workdir.path}. It was not evaluated, as eval.tasks is empty.",
+            file=sys.stderr,
+        )
     return 0
 
 

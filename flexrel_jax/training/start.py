@@ -116,7 +116,7 @@ def _weights_of_earlier_model(config: Config, tokenizer: Tokenizer, shapes: Weig
     carried_over = {name: shape for name, shape in shapes.items() if name in weights}
     check_weights(weights, carried_over, config.init_from)
 
-    logger.info("Starting from step %d of %s", saved.step, config.init_from)
+    logger.info("Starting with the weights of %s (its step %d)", config.init_from, saved.step)
     for change in _changes(dataclasses.asdict(saved.config), dataclasses.asdict(config.model)):
         logger.info("Changed from that run: model.%s", change)
     fresh = sorted(shapes.keys() - weights.keys())

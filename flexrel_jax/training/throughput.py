@@ -82,5 +82,5 @@ def progress_line(step: int, total_steps: int, metrics: dict[str, float]) -> str
     time_left = datetime.timedelta(seconds=round((total_steps - step) / metrics["steps_per_second"]))
     return (
         f"step {step}/{total_steps}  loss {metrics['loss']:.4f} ({', '.join(terms)})"
-        f"  {metrics['regions_per_second']:,.0f} regions/s  MFU {metrics['mfu']:.0%}  {time_left} left"
+        f"  {metrics['regions_per_second']:,.1f} regions/s  utilisation {metrics['mfu']:.0%}  {time_left} left"
     )

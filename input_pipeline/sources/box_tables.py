@@ -121,7 +121,9 @@ class _Table:
 
     def _add_row(self, cells: dict[str, Any], place: str) -> None:
         if not (cells.keys() & {"caption", "label", "objects"} or self._config.boxes_only):
-            raise BadCell("row with no 'caption' or 'label' column (name yours with text_column)")
+            raise BadCell(
+                "row with no 'caption' or 'label' column (name yours with text_column, or inspect --boxes-only)"
+            )
         name, image = _image_of(cells["image"])
         regions = self._regions(cells, place, layout_of_a_list=self._config.box_format or None)
         for entry in table_cells.objects(cells.get("objects"), self._region_columns):

@@ -88,6 +88,8 @@ def _open_built_in(config: SourceConfig, skips: SkipReport) -> Source:
     if (config.box_format or config.box_unit) and config.kind not in _STATE_THEIR_BOXES:
         raise InputError(f"The {config.kind} source has one format of boxes, and takes no box_format or box_unit.")
     if not config.path and config.kind not in ("coco", "scenes"):  # COCO has its own message, and scenes need no path
-        raise InputError(f"The {config.kind} source has no path. The top of the config file says how to give one.")
+        raise InputError(
+            f"The {config.kind} source has no path. Give one in the config's options, as in NAME:data_dir=DIR"
+        )
     read = pkgutil.resolve_name(f"{__package__}.{READERS[config.kind]}")
     return read(config, skips)

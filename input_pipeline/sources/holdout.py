@@ -23,7 +23,10 @@ class Part(Source):
         chosen = [(index, name) for index, name in numbered if is_held_out(name.image_id, share) == held_out]
         if not chosen:
             outcome = "holds out" if held_out else "leaves"
-            raise InputError(f"{source.name}: holdout={share:g} {outcome} none of its {len(source):,} images.")
+            raise InputError(
+                f"{source.name}: holdout={share:g} {outcome} none of its {len(source):,} images. "
+                "Choose another share, or leave holdout out to train on them all with no evaluation."
+            )
         self._source = source
         self._chosen = chosen[: max_images or None]
         self.name = f"{source.name}, {'the' if held_out else 'without the'} {share:.0%} held out"
