@@ -41,6 +41,7 @@ def get_config(options: str = "") -> ConfigDict:
     if given.distractors:
         config.data.distractors = {**files, "path": given.distractors}
     use_prepared(config, given.prepared)
+    config.data.update(max_regions=1, max_region_tokens=126, token_budget=128)
     config.relational.text_tokens = 128
 
     config.eval.tasks = ("relational_retrieval",)
@@ -48,9 +49,7 @@ def get_config(options: str = "") -> ConfigDict:
     config.eval.retrieval.baselines = ("random", "siglip", "siglip_tuned", "dinov2")
 
     if given.captions or config.recipe == 1:
-        config.data.update(max_regions=1, max_region_tokens=126, token_budget=128)
         config.eval.retrieval.baselines += ("generated_caption",)
     else:  # a row holds the query alone
-        config.data.update(max_regions=1, max_region_tokens=6, token_budget=8)
         config.data.style_weights.update(caption=0.0, label=0.0, anonymous=0.0)
     return config

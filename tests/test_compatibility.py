@@ -125,6 +125,7 @@ def test_a_finished_run_of_a_sweep_is_still_finished(release, tmp_path):
         run.workdir.path.mkdir()
         shutil.copytree(release / "run", run.workdir.path, dirs_exist_ok=True)
         (run.workdir.path / "sweep_outcome.json").write_text(json.dumps(outcome))
+    runs = list_runs("quickstart", {}, as_path(tmp_path))
     assert runs[1].workdir.path.name == "1-box_token=pooled-learning_rate=0.003"
     assert [run.status == "finished" for run in runs] == [False, True, False, False]
 

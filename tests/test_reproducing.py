@@ -9,6 +9,7 @@ from tests.support.mirror import files_under, mirror, zipped
 
 PAGE = pathlib.Path(__file__).parents[1] / "docs/reproducing.md"
 TOY_RUN = {"total_steps": 2, "batch_size": 2, "microbatches": 1, "model.image_size": 28, "encoder_weights": ""}
+TOY_RUN |= {"eval.loss_images": 0}
 TOY_MODEL = {"model.encoder.variant": "mu/14", "model.vocab_size": 512, "tokenizer": "", "eval.tasks": "()"}
 TOY_MODEL |= {"model.decoder.width": 32, "model.decoder.depth": 1, "model.decoder.heads": 2, "model.decoder.mlp": 64}
 TOY_MODEL |= {"relational.text_model": "hashed_words_stand_in"}

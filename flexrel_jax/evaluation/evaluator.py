@@ -40,17 +40,22 @@ class Evaluator:
         self.sample_captions: list[list[str]] = []  # by box
         self._skips = SkipReport()
         catalogue.check_names(config.eval)
-        self.source = _open_data(config, self._skips)
-        self._tasks = catalogue.set_up_tasks(config, self.source, self._skips)
+        if not config.data.eval.is_given:
+            raise InputError("data.eval names no source to evaluate on.")
+        self.held_out = open_checked_source(config.data.eval, self._skips)
+        self._source = self.held_out
+        if config.data.distractors.is_given:
+            self._source = WithDistractors(self.held_out, open_checked_source(config.data.distractors, self._skips))
+        self._tasks = catalogue.set_up_tasks(config, self._source, self._skips)
 
     def warn_of_overlap(self, training_sources: Mapping[str, Source]) -> None:
         """Says so if the evaluation images are not held out from training."""
         for name, training in training_sources.items():
-            if count := count_overlap(self.source, training):
+            if count := count_overlap(self._source, training):
                 logger.warning(
                     "Warning: %s of the %s evaluation images are also in data.train.%s, so the scores are not of "
                     "held-out data. Give both sources holdout=0.1 to split one dataset.",
-                    *(f"{count:,}", f"{len(self.source):,}", name),
+                    *(f"{count:,}", f"{len(self._source):,}", name),
                 )
 
     def fetch_models(self) -> None:
@@ -76,7 +81,7 @@ class Evaluator:
 
     def _predict(self, subject: Subject) -> dict[str, list[Prediction]]:
         """Gives each task's predictions from all hosts, in the order of the images."""
-        this_host = HostPredictions(subject, self.source, self._tasks, self.output / "predictions", self._skips)
+        this_host = HostPredictions(subject, self._source, self._tasks, self.output / "predictions", self._skips)
         predictions: dict[str, list[Prediction]] = {name: [] for name in self._tasks}
         for from_host in processes.gather(this_host.make()):
             for name in self._tasks:
@@ -103,11 +108,11 @@ class Evaluator:
                 scored.append(report.Scored(name, task, len(predictions[name]), scores))
         self._skips.log()
         if not scored:
-            raise InputError(f"{self.source.name}: no image could be evaluated.")
+            raise InputError(f"{self._source.name}: no image could be evaluated.")
 
         if any(entry.task.needs_scene for entry in scored):
             self._draw_samples(subject, predictions)
-        self.details = report.write_results(scored, subject, self.source, self._skips, self.output)
+        self.details = report.write_results(scored, subject, self._source, self._skips, self.output)
         return {entry.name: entry.values for entry in scored}
 
     def _draw_samples(self, subject: Subject, predictions: Mapping[str, Sequence[Prediction]]) -> None:
@@ -115,14 +120,5 @@ class Evaluator:
         positions: set[int] = set()
         for task_predictions in predictions.values():
             positions.update(prediction["index"] for prediction in task_predictions[: samples.IMAGES])
-        records = [self.source[position] for position in sorted(positions)[: samples.IMAGES]]
+        records = [self._source[position] for position in sorted(positions)[: samples.IMAGES]]
         self.sample_captions = samples.draw_samples(subject, records, self.output)
-
-
-def _open_data(config: Config, skips: SkipReport) -> Source:
-    if not config.data.eval.is_given:
-        raise InputError("data.eval names no source to evaluate on.")
-    source = open_checked_source(config.data.eval, skips)
-    if config.data.distractors.is_given:
-        return WithDistractors(source, open_checked_source(config.data.distractors, skips))
-    return source

@@ -77,7 +77,7 @@ class TrainingData:
         self, tokenizer: Tokenizer, text_embedder: TextEmbedder | None, load_image: Callable[..., np.ndarray]
     ) -> TrainingRows:
         """The function from a position in the run to its row."""
-        packer = self._packer(tokenizer, text_embedder)
+        packer = self._packer(tokenizer, text_embedder, self.skips)
         smallest_crop = self._config.data.smallest_crop
         return TrainingRows(list(self.sources.values()), self._order(), packer, load_image, smallest_crop)
 
@@ -90,15 +90,15 @@ class TrainingData:
     ) -> TrainingRows:
         """Like `rows`, for the evaluation data. They are not cropped, and are the same whatever the run's seed."""
         order = DataOrder(sizes=[len(source)], weights=[1.0], seed=0)
-        return TrainingRows([source], order, self._packer(tokenizer, text_embedder), load_image)
+        return TrainingRows([source], order, self._packer(tokenizer, text_embedder, SkipReport()), load_image)
 
-    def _packer(self, tokenizer: Tokenizer, text_embedder: TextEmbedder | None) -> Packer:
+    def _packer(self, tokenizer: Tokenizer, text_embedder: TextEmbedder | None, skips: SkipReport) -> Packer:
         return Packer(
             layout=row_layout(self._config),
             tokenizer=tokenizer,
             tokenize_query_text=text_embedder.tokenize if text_embedder else None,
             style_weights=dataclasses.astuple(self._config.data.style_weights),
-            skips=self.skips,
+            skips=skips,
         )
 
     def epochs(self) -> dict[str, float]:

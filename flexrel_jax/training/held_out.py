@@ -26,6 +26,7 @@ class HeldOutLoss:
         """The sample is the first `images` rows, rounded up to whole batches."""
         self._program = program
         self._rows = rows
+        self._has_reported = False
         self._batches = range(math.ceil(images / program.config.batch_size))
 
     def __call__(self, weights: Weights, text_weights: Weights) -> dict[str, float]:
@@ -40,7 +41,16 @@ class HeldOutLoss:
             jax.device_get(self._losses(weights, text_weights, program.global_batch(rows)))
             for rows in progress(local_batches, "Held-out loss", "batches", len(self._batches))
         ]
+        self._report_skips()
         return {name: float(np.mean([losses[name] for losses in by_batch])) for name in by_batch[0]}
+
+    def _report_skips(self) -> None:
+        """Says what this host left out of the sample, the first time that it did."""
+        counts = self._rows.packer.skips.counts
+        if counts and not self._has_reported:
+            self._has_reported = True
+            listed = ", ".join(f"{count:,} ({cause})" for cause, count in sorted(counts.items()))
+            logger.warning("The held-out loss leaves out %s.", listed)
 
     @functools.cached_property
     def _has_text(self) -> bool:

@@ -167,7 +167,7 @@ class Trainer:
 
     def _evaluate(self, evaluator: Evaluator) -> None:
         results = dict(evaluator(self._snapshot()))
-        self._held_out = self._held_out or self._held_out_loss(evaluator.source)
+        self._held_out = self._held_out or self._held_out_loss(evaluator.held_out)
         if losses := self._held_out(self.state.weights, self._text_weights):
             results[HELD_OUT] = losses
         self._scoring.record(self.step, results, evaluator.sample_captions)

@@ -22,7 +22,7 @@ Results = Mapping[str, Mapping[str, float]]  # by task, then by metric
 class Evaluator(Protocol):
     """What training needs of evaluation."""
 
-    source: Source
+    held_out: Source  # without any distractors
     sample_captions: list[list[str]]  # by box, from the latest call
 
     def __call__(self, saved: SavedModel) -> Results: ...

@@ -14,7 +14,9 @@ def test_the_term_is_logged_weighted_and_trained(flexrel, tmp_path):
     flexrel("train", "--config", shutil.copy(EXAMPLE, tmp_path), *settings, "--workdir", tmp_path / "run")
     first, *_, last = read_lines(tmp_path / "run/metrics.jsonl")
     assert first["z_loss"] == pytest.approx(math.log(512) ** 2, rel=0.05)  # 512 logits that start near 0
-    assert first["loss"] == pytest.approx(first["caption_loss"] + first["relational_loss"] + 0.5 * first["z_loss"])
+    assert first["loss"] == pytest.approx(
+        first["caption_loss"] + 0.05 * first["relational_loss"] + 0.5 * first["z_loss"]
+    )
     assert last["z_loss"] < 0.95 * math.log(512) ** 2
 
 

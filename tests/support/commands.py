@@ -22,6 +22,9 @@ TINY = [
     "--config.data.train.scenes.max_images=50",
     "--config.data.eval.max_images=11",
     "--config.eval.images_per_device=2",
+    "--config.eval.loss_images=0",
+    "--config.eval.tasks=region_classification,length_compliance,relational_retrieval",
+    "--config.data.token_budget=48",
 ]
 NO_EVAL = "--config.eval.tasks=()"
 

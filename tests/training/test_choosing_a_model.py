@@ -28,7 +28,7 @@ def scripted_scores(monkeypatch):
 
 def test_a_score_that_peaks_early_keeps_its_step_through_a_kill(flexrel, scripted_scores, tmp_path):
     run = tmp_path / "run"
-    settings = {"total_steps": 8, "eval_steps": 2, "log_steps": 8, "keep_checkpoints": 1}
+    settings = {"total_steps": 8, "eval_steps": 2, "log_steps": 8, "keep_checkpoints": 1, "eval.loss_images": 8}
     settings |= {"eval.tasks": "length_compliance", "keep_best": "length_compliance.exact"}
     scripted_scores |= {2: 0.5, 4: None, 6: 0.7, 8: 0.1}
     flexrel(

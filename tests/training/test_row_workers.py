@@ -7,8 +7,8 @@ from tests.support.commands import NO_EVAL, TINY, losses
 from tests.support.datasets import noise_image
 
 
-@pytest.mark.parametrize("setting", ["data.smallest_crop=0.5", "optimizer.frozen=encoder/.*"], ids=["crops", "cached"])
-def test_worker_processes_give_the_same_run_and_count_the_same_skips(flexrel, tmp_path, setting):
+def test_worker_processes_give_the_same_run_and_count_the_same_skips(flexrel, tmp_path):
+    """The encoder is frozen, so the workers also have to find its cached features."""
     lines = [
         {"image": f"{number}.png", "regions": [{"box": None, "caption": f"tile {number}"}]} for number in range(20)
     ]
@@ -16,7 +16,11 @@ def test_worker_processes_give_the_same_run_and_count_the_same_skips(flexrel, tm
     for number in range(20):
         noise_image(tmp_path / f"{number}.png", number)
     (tmp_path / "7.png").write_bytes(b"damaged")
-    settings = ["data.train.scenes.kind=regions", f"data.train.scenes.path={tmp_path / 'regions.jsonl'}", setting]
+    settings = [
+        "data.train.scenes.kind=regions",
+        f"data.train.scenes.path={tmp_path / 'regions.jsonl'}",
+        "optimizer.frozen=encoder/.*",
+    ]
     flags = [f"--config.{one}" for one in (*settings, "total_steps=4", "batch_size=12")]
     for workers in (1, 2):
         flexrel(

@@ -14,7 +14,6 @@ import flexrel_jax
 def get_config():
     config = flexrel_jax.load_config("quickstart")
     config.eval_steps = 2
-    config.eval.tasks = ("length_compliance",)
     return config
 
 def sweep(add):
@@ -30,6 +29,7 @@ def read_table(folder):
 def test_a_sweep_passes_a_failed_run_and_skips_a_finished_one(flexrel, tmp_path):
     (tmp_path / "config.py").write_text(CONFIG)
     command = ["sweep", *TINY[2:], "--config", tmp_path / "config.py", "--config.total_steps=3", "--workdir", tmp_path]
+    command += ["--config.eval.tasks=length_compliance", "--config.eval.loss_images=8"]
     assert flexrel(*command, "--list").out.count("not started") == 2
     assert "optimizer.learning_rate" in flexrel(*command, status=1).out
 
