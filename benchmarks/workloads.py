@@ -30,7 +30,7 @@ CASES = {"train_8": Case(8, True), "train_48": Case(48, True), "decode": Case(64
 # Every size compiles anew, which is slow on a CPU, so each side has one that was found to suit it.
 _BEST_ON_A_CPU = {
     "train_8": {"flexrel": 4, "peer": 16, "packed_peer": 8, "literal": 4},
-    "train_48": {"flexrel": 2, "peer": 4, "packed_peer": 4, "literal": 1},
+    "train_48": {"flexrel": 4, "peer": 4, "packed_peer": 4, "literal": 1},
     "decode": {"flexrel": 4, "peer": 1, "packed_peer": 4, "literal": 1},
 }
 

@@ -51,7 +51,8 @@ def test_evaluation_needs_only_a_validation_split(flexrel, trained_run, tmp_path
 
 def test_a_missing_folder_is_one_line(flexrel, tmp_path):
     run = flexrel("train", "--config", f"coco_small:data_dir={tmp_path}/absent", "--workdir", tmp_path, status=1)
-    assert run.err == f"error: {tmp_path}/absent: the COCO folder does not exist.\n"
+    advice = f"To fetch it, run: flexrel download coco --output {tmp_path}/absent"
+    assert run.err == f"error: {tmp_path}/absent: the COCO folder does not exist. {advice}\n"
 
 
 def test_the_wheel_trains_outside_the_checkout(tmp_path):

@@ -30,7 +30,7 @@ def quickstart(saved, overrides=None):
 @pytest.mark.parametrize(
     ("key", "value", "shown"),
     [
-        ("relational.weight", "0.5", "1.0 -> 0.5"),
+        ("relational.weight", "0.5", "0.05 -> 0.5"),
         ("extra_losses.spread.weight", "0.5", "1.0 -> 0.5"),
         ("extra_losses.spread.options.margin", "None", "(absent) -> None"),
         ("data.train.scenes.path", "moved", " -> moved"),
