@@ -87,7 +87,7 @@ def trained_run(common_tmp):
     with filelock.FileLock(common_tmp / "trained_run.lock"):
         if not (workdir / "eval/results.json").exists():
             settings = ["--config.total_steps=300", "--config.ckpt_steps=150", "--config.data.eval.max_images=40"]
-            settings += ["--config.data.token_budget=48", "--config.eval.loss_images=0"]  # which are quicker
+            settings.append("--config.eval.loss_images=0")
             run_flexrel("train", *QUICKSTART, *settings, "--workdir", workdir)
     return workdir
 
