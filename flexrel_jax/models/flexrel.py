@@ -147,7 +147,7 @@ class FlexRel(nn.Module):
         return jax.tree.map(lambda array: array[:, :, 0], key_values)
 
     def _gains_from_blocks(self, shape: tuple[int, ...], longest: int) -> bool:
-        """cuDNN's kernel is faster on the whole sequence, as is anything on a short one."""
+        """A short sequence has little to save, and cuDNN's kernel takes only whole ones."""
         sequences, length = shape[-2:]
         is_long = longest > 0 and length % longest == 0 and length >= _FEWEST_BLOCKS * longest
         return is_long and sequences == 1 and self.compute.attention_kernel != "cudnn"

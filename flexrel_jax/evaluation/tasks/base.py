@@ -24,7 +24,7 @@ Prediction = dict[str, Any]  # JSON. `score` also finds each image's "index" and
 
 
 class NotApplicable(Exception):
-    """The data or the machine lacks what the task needs. The message says what."""
+    """The data lacks what the task needs. The message says what."""
 
 
 class Example(NamedTuple):

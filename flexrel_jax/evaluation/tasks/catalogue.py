@@ -64,7 +64,7 @@ def check_names(options: EvalConfig) -> None:
 
 
 def set_up_tasks(config: Config, source: Source, skips: SkipReport) -> dict[str, EvaluationTask]:
-    """Gives the built-in tasks that the data and the machine support, and then the user's."""
+    """Gives the built-in tasks that the data supports, and then the user's."""
     tasks: dict[str, EvaluationTask] = {}
     for name in config.eval.tasks:
         try:
